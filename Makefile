@@ -1,0 +1,37 @@
+# Needs only Python 3.10+ and make. Everything is installed under .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv
+
+.PHONY: demo test lint format bench lock clean
+
+demo: $(VENV)/ready
+	@$(BIN)/accumulator fold docs/examples/weather.sse
+
+test: $(VENV)/ready
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/ready
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q uv==0.14.0
+
+$(VENV)/ready: pyproject.toml requirements-dev.txt | $(UV)
+	$(UV) pip install -q --compile-bytecode --python $(BIN)/python -r requirements-dev.txt -e .
+	@touch $@
+
+lock: | $(UV)
+	$(UV) pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.10 \
+		--no-header --no-annotate -o requirements-dev.txt
+
+clean:
+	rm -rf .venv .venv-* build dist

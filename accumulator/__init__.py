@@ -1,0 +1,33 @@
+"""Fold a streamed Anthropic Messages response into the body that the unstreamed call returns."""
+
+from accumulator.fold.errors import (
+    Deviation,
+    FailedStream,
+    IncompleteStream,
+    InvalidStream,
+    StreamError,
+)
+from accumulator.fold.rules import MessageAccumulator
+from accumulator.fold.shapes import ContentBlock, Event, Message, Usage
+from accumulator.reading import accumulate, accumulate_all, accumulate_async
+from accumulator.reading.check import Finding, check
+from accumulator.wire.sdk import to_sdk_message
+
+__all__ = [
+    "ContentBlock",
+    "Deviation",
+    "Event",
+    "FailedStream",
+    "Finding",
+    "IncompleteStream",
+    "InvalidStream",
+    "Message",
+    "MessageAccumulator",
+    "StreamError",
+    "Usage",
+    "accumulate",
+    "accumulate_all",
+    "accumulate_async",
+    "check",
+    "to_sdk_message",
+]

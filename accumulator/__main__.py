@@ -1,0 +1,3 @@
+from accumulator.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""What the subcommands share: their input, their output and their exit codes."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import click
+
+from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
+from accumulator.fold.values import MAX_DEPTH
+from accumulator.wire import MAX_EVENT_BYTES
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FOUND_FAULT, WRONG_CALL = 1, 2
+_ENDINGS = {IncompleteStream: 3, FailedStream: 4, InvalidStream: 5}
+
+# What a terminal would obey or could not encode: controls, direction overrides, half pairs.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Failure(click.ClickException):
+    """Ends the command with one line on standard error."""
+
+    def __init__(self, message: str, exit_code: int = WRONG_CALL) -> None:
+        super().__init__(printable(message))
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+def stream_failure(error: StreamError) -> Failure:
+    return Failure(f"{error.code}: {error}", _ENDINGS[type(error)])
+
+
+def source_of(file: str) -> Path | IO[bytes]:
+    """A file argument as a source; `-` is standard input."""
+    return sys.stdin.buffer if file == "-" else Path(file)
+
+
+def printable(text: str) -> str:
+    """Text that stays text in a terminal. The escapes are JSON's, so JSON stays valid."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def say(text: str, end: str = "\n") -> None:
+    """Write to standard output, in UTF-8 whatever the locale."""
+    output = sys.stdout.buffer
+    output.write((printable(text) + end).encode())
+    output.flush()
+
+
+def say_json(value: object, *, one_line: bool = False) -> None:
+    layout: dict[str, Any] = {"separators": (",", ":")} if one_line else {"indent": 2}
+    say(json.dumps(value, ensure_ascii=False, **layout))
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def limit_options(command: F) -> F:
+    for name, default, help_text in (
+        ("--max-event-bytes", MAX_EVENT_BYTES, "Refuse a larger event."),
+        ("--max-depth", MAX_DEPTH, "Refuse JSON that is nested more deeply."),
+    ):
+        option = click.option(
+            name, type=click.IntRange(min=1), default=default, show_default=True, help=help_text
+        )
+        command = option(command)
+    return command

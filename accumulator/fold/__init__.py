@@ -1,0 +1,4 @@
+"""Events in, message out. No I/O, and no imports from the rest of the package.
+
+Start with `rules.py`.
+"""

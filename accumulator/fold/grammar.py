@@ -1,0 +1,49 @@
+"""What the protocol knows by name, as tables. Whatever is not listed passes through."""
+
+from typing import get_args
+
+from accumulator.fold.shapes import ToolResultType
+
+CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
+
+# The stop reasons that can fall in the middle of a tool's input.
+CUTTING_STOP_REASONS = ("max_tokens", "model_context_window_exceeded")
+
+# The deltas that carry the next piece of a string, and the field that holds the piece.
+PIECE_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+# The known blocks that each known delta may go to.
+DELTA_TARGETS = {
+    "text_delta": ("text",),
+    "citations_delta": ("text",),
+    "thinking_delta": ("thinking",),
+    "signature_delta": ("thinking",),
+    "input_json_delta": CALL_TYPES,
+    "compaction_delta": ("compaction",),
+}
+
+# What `message_start` holds, and what the start of each known block holds.
+MESSAGE_FIELDS: dict[str, type] = {
+    "id": str,
+    "type": str,
+    "role": str,
+    "model": str,
+    "content": list,
+    "usage": dict,
+}
+BLOCK_FIELDS: dict[str, dict[str, type]] = {
+    "text": {"text": str},
+    "thinking": {"thinking": str, "signature": str},
+    "redacted_thinking": {"data": str},
+    "fallback": {"to": dict},
+    "compaction": {},
+    "container_upload": {},
+    "mcp_tool_listing": {},
+    **{kind: {"id": str, "name": str, "input": dict} for kind in CALL_TYPES},
+    **{kind: {"tool_use_id": str} for kind in get_args(ToolResultType)},
+}

@@ -1,0 +1,95 @@
+"""JSON values: parsed exactly, copied within a depth limit, and checked for their type."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from accumulator.fold.errors import InvalidStream
+
+T = TypeVar("T")
+
+MAX_DEPTH = 200
+
+_SCALARS = frozenset({str, int, bool, type(None)})
+_TYPE_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an integer"}
+
+
+def _finite(number: str | float) -> float:
+    if not math.isfinite(value := float(number)):
+        raise ValueError(f"{number} is not a number that JSON can hold")
+    return value
+
+
+_decode = msgspec.json.Decoder().decode
+standard_decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
+def parse_json(data: bytes | bytearray | str) -> Any:
+    """Parse strictly. Raises ValueError if `data` is not JSON."""
+    try:
+        try:
+            return _decode(data)
+        except ValueError:
+            # JSON allows half of a surrogate pair in a string; msgspec does not.
+            text = data if isinstance(data, str) else data.decode("utf-8", "surrogatepass")
+            return standard_decoder.decode(text)
+    except RecursionError:
+        raise too_deep() from None
+
+
+def encode_json(value: object) -> bytes:
+    """Compact JSON that `parse_json` reads back as it was."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # Half of a surrogate pair can only be written as an escape.
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def checked_copy(value: Any, levels: int) -> Any:
+    """A deep copy of a value from outside, which must be JSON of at most `levels` levels."""
+    if isinstance(value, (dict, Mapping)):
+        copy = dict(value)
+        members: Any = copy.items()
+    elif isinstance(value, (list, tuple)):
+        copy = list(value)  # type: ignore[assignment]
+        members = enumerate(copy)
+    elif isinstance(value, (str, int, type(None))) or (
+        isinstance(value, float) and math.isfinite(value)
+    ):
+        return value
+    else:
+        raise InvalidStream("not_json", f"{value!r:.60} is not a JSON value")
+    if levels < 1:
+        raise too_deep()
+    for key, member in members:
+        if type(member) not in _SCALARS:
+            copy[key] = checked_copy(member, levels - 1)
+    return copy
+
+
+def too_deep() -> InvalidStream:
+    return InvalidStream("too_deep", "the JSON is nested more deeply than the limit, max_depth")
+
+
+def required(holder: Mapping[str, Any], key: str, kind: type[T]) -> T:
+    """The value at `key`, which must be of this kind."""
+    value = holder.get(key)
+    if not isinstance(value, kind) or isinstance(value, bool):
+        found = f"{json.dumps(value):.60}" if key in holder else "missing"
+        raise InvalidStream("wrong_type", f"{key!r} must be {_TYPE_NAMES[kind]}, but is {found}")
+    return value
+
+
+def optional(holder: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
+    """The value at `key`, which must be of this kind, null or absent."""
+    return None if holder.get(key) is None else required(holder, key, kind)
+
+
+def join_surrogates(text: str) -> str:
+    """Make one character of each UTF-16 pair whose halves came in different pieces."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")

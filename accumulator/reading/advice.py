@@ -1,0 +1,43 @@
+"""Every code that a finding can have, and what the author of a server should do about it."""
+
+FAULTS = {
+    "incomplete": "End with a message_delta that has a stop_reason, or send an error event.",
+    "failed": "Look for the cause upstream; an error event is the right way to report it.",
+    "no_message_start": "Send message_start before any other event of the message.",
+    "second_message": "Send one message a response; if it fails midway, send an error event.",
+    "content_after_stop": "Send message_stop last, after every block and message_delta.",
+    "block_not_open": "Send a block's deltas between its start and its stop, at its own index.",
+    "wrong_delta": "Start a new block when the kind of output changes.",
+    "wrong_type": "Give the field the JSON type that the protocol names.",
+    "not_json": "Write each event with a JSON encoder, in UTF-8, with no NaN or Infinity.",
+    "too_large": "End each event with a blank line, or raise the limit if it is really that large.",
+    "too_deep": "Flatten the value, or raise the limit if it is really that deep.",
+    "bad_frame": "Pass Bedrock's frames on as bytes, never through a text encoding.",
+    "not_a_stream": "Save the body of a response to POST /v1/messages.",
+    "sdk_refused": "Read the response's bytes, or create(stream=True), not messages.stream().",
+}
+
+DEVIATIONS = {
+    "index_gap": "Number the blocks 0, 1, 2 and so on, in the order of their starts.",
+    "index_reused": "Give each block an index of its own.",
+    "repeated_message_start": "Send message_start once.",
+    "repeated_block_start": "Send each block's content_block_start once.",
+    "repeated_stop": "Send each stop once, and message_stop last.",
+    "stop_without_start": "Send content_block_stop only for a block that was started.",
+    "missing_block_stop": "Send content_block_stop for every block before message_delta.",
+    "missing_message_stop": "Send message_stop after the last message_delta.",
+    "missing_field": "Send every field in the start, empty where its value comes later.",
+    "unknown_delta": "Use a documented kind of delta; most clients drop any other.",
+    "done_marker": "Leave out [DONE]; message_stop ends the stream.",
+    "missing_event_name": "Put an event line above each data line; the official SDKs need it.",
+    "wrong_event_name": "Make the event line repeat the type in the data.",
+    "missing_data": "Give each event a data line; to keep a connection alive, send ping.",
+    "missing_type": "Give each event's data a type.",
+}
+
+# Eager input streaming makes this legal, so it is no deviation, but it is worth a look.
+NOTICES = {
+    "invalid_input": "Make the partial_json pieces of a call join into one JSON object.",
+}
+
+ADVICE = FAULTS | DEVIATIONS | NOTICES

@@ -1,0 +1,146 @@
+"""A decoder joined to an accumulator, with no I/O: sync and async code both push pieces in."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+from accumulator.fold.errors import Deviation, IncompleteStream, InvalidStream, StreamError
+from accumulator.fold.rules import MessageAccumulator
+from accumulator.fold.shapes import Message
+from accumulator.fold.values import MAX_DEPTH
+from accumulator.reading.diagnosis import why_no_message
+from accumulator.wire import MAX_EVENT_BYTES, Decoder
+from accumulator.wire.failures import error_event, is_dropped_connection
+from accumulator.wire.sdk import from_sdk
+from accumulator.wire.sources import End
+
+_ADVICE_ON_LOGS = "a log of several messages is read by accumulate_all, or `fold --all`"
+
+
+class Reader:
+    """Folds one message from pieces: chunks of bytes or text, event dicts, the SDK's events."""
+
+    def __init__(
+        self,
+        *,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+    ) -> None:
+        self.accumulator = MessageAccumulator(strict=strict, max_depth=max_depth)
+        self.decoder = Decoder(max_event_bytes, self._on_fault, self._on_deviation)
+        self.deviations = self.accumulator.deviations
+        self._agent = ""  # The Claude Code sub-agent of the latest event.
+        self._first_event: Any = None
+        self._cause: Exception | None = None
+        self._fault: StreamError | None = None
+        self._has_seen_end = False
+
+    def feed(self, piece: Any) -> None:
+        """Fold the events that this piece completes."""
+        try:
+            self.accumulator.feed_all(self._events(piece))
+        except StreamError as error:
+            self._fail(error)
+
+    def step(self, piece: Any) -> Iterator[Any]:
+        """Like `feed`, but yield each event as soon as it has been folded."""
+        try:
+            for event in self._events(piece):
+                self._fold(event)
+                yield event
+        except StreamError as error:
+            self._fail(error)
+
+    def finish(self) -> Message:
+        """The input has ended: return the body, or raise a `StreamError`."""
+        if not self._has_seen_end:
+            self.feed(End())
+        if self._fault:
+            raise self._fault
+        try:
+            return self.accumulator.finish()
+        except StreamError as error:
+            self._fail(error)
+
+    def _fold(self, event: Any) -> None:
+        """Fold one event, and give its deviations the line that only the decoder knows."""
+        known = len(self.deviations)
+        try:
+            self.accumulator.feed_all((event,))
+        finally:
+            if len(self.deviations) > known:
+                line = self.decoder.line or None
+                self.deviations[known:] = [
+                    new._replace(line=line) for new in self.deviations[known:]
+                ]
+
+    def _events(self, piece: Any) -> Iterable[Any]:
+        if self._fault:
+            raise self._fault
+        if isinstance(piece, bytes):
+            events = self.decoder.feed(piece)
+        elif isinstance(piece, (dict, Mapping)):
+            return self._unwrapped((piece,))
+        elif isinstance(piece, str):
+            events = self.decoder.feed(piece.encode("utf-8", "surrogatepass"))
+        elif isinstance(piece, (bytearray, memoryview)):
+            events = self.decoder.feed(bytes(piece))
+        elif isinstance(piece, End):
+            events = self._last_events(piece.cause)
+        else:
+            return self._unwrapped(from_sdk(piece))
+        return events if self.decoder.format == "sse" else self._unwrapped(events)
+
+    def _unwrapped(self, values: Iterable[Any]) -> Iterator[Any]:
+        """Bare events, from values that may also be whole bodies or lines of Claude Code."""
+        for value in values:
+            self._agent = ""
+            if self._first_event is None:
+                self._first_event = value
+            kind = value.get("type") if isinstance(value, dict) else None
+            if kind == "stream_event":
+                self._agent = str(value.get("parent_tool_use_id") or "")
+                yield value.get("event")
+            elif kind == "message":
+                yield {"type": "message_start", "message": value}
+                yield {"type": "message_stop"}
+            else:
+                yield value
+
+    def _last_events(self, cause: Exception | None) -> Iterator[Any]:
+        self._has_seen_end = True
+        yield from self.decoder.close()
+        self._cause = cause
+        if cause and (event := error_event(cause)):
+            yield event
+        elif cause and not is_dropped_connection(cause):
+            self._on_fault("sdk_refused", f"the SDK could not read the stream: {cause!r:.300}")
+
+    def _on_fault(self, code: str, detail: str) -> None:
+        if not self.accumulator.has_ended:  # After message_stop, junk harms nothing.
+            raise InvalidStream(code, detail)
+
+    def _on_deviation(self, code: str, detail: str) -> None:
+        number = self.accumulator.event_number + 1
+        self.deviations.append(Deviation(code, number, detail, self.decoder.line))
+        if self.accumulator.strict:
+            raise InvalidStream(code, detail)
+
+    def _fail(self, error: StreamError) -> NoReturn:
+        """Raise the error with all that is known of its place and its cause."""
+        if self._fault:
+            raise self._fault
+        accumulator = self.accumulator
+        if isinstance(error, IncompleteStream):
+            if self._cause:
+                error.args = (f"{error.detail}: the connection was lost, {self._cause!r:.200}",)
+            elif accumulator.body is None:
+                error = why_no_message(self.decoder, self._first_event) or error
+        elif not error.event_number:  # The decoder's fault is in the event that it was reading.
+            error.event_number = accumulator.event_number + 1
+            error.partial = accumulator.snapshot()
+        if error.code == "second_message":
+            error.args = (error.code, f"{error.detail}; {_ADVICE_ON_LOGS}")
+        error.line = self.decoder.line or None
+        self._fault = error
+        raise error from self._cause

@@ -1,0 +1,109 @@
+"""One decoder for every format: it finds where the data begins and hands over to the right one."""
+
+import codecs
+import json
+import re
+from itertools import chain
+
+from accumulator.fold.errors import InvalidStream
+from accumulator.wire.base import (
+    MAX_EVENT_BYTES,
+    PIECE_BYTES,
+    BaseDecoder,
+    Events,
+    Listener,
+    ignore,
+    refuse,
+    slices,
+)
+from accumulator.wire.bedrock import BedrockDecoder
+from accumulator.wire.json_events import JSONArrayDecoder, JSONLinesDecoder
+from accumulator.wire.sse import SSEDecoder
+
+# The first line to begin in one of these ways begins the data. What stands above it, such
+# as the headers of `curl -i` or a shell's prompt, is skipped.
+_BEGINNING = re.compile(
+    rb"(?<![^\r\n])(?:"
+    rb"(?P<sse>event:|data:)"
+    rb'|[ \t]{0,99}(?P<lines>\{[ \t]{0,99}")'
+    rb'|[ \t]{0,99}(?P<array>(?:\[\s{0,99})?\{\s{0,99}")'
+    rb"|(?P<bedrock>\x00))"
+)
+_LONGEST_BEGINNING = 300
+_DECODERS: dict[str | None, type[BaseDecoder]] = {
+    "sse": SSEDecoder,
+    "lines": JSONLinesDecoder,
+    "array": JSONArrayDecoder,
+    "bedrock": BedrockDecoder,
+}
+_BOM_BYTES = 4
+_HEAD_BYTES = 8192
+
+
+class Decoder:
+    """Reads server-sent events, JSON lines, a JSON array or Bedrock's frames, whichever comes.
+
+    It is used like the decoder of any one format, and takes the same arguments.
+    """
+
+    def __init__(
+        self,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        on_fault: Listener = refuse,
+        on_deviation: Listener = ignore,
+    ) -> None:
+        self._arguments = max_event_bytes, on_fault, on_deviation
+        self._reader: BaseDecoder = SSEDecoder(*self._arguments)
+        self.format: str | None = None  # "sse", "lines", "array" or "bedrock", once known.
+        self.head = b""  # How the input begins, to tell what it was if it was no stream.
+        self._above_data = bytearray()
+        self._first_bytes: bytes | None = b""  # Held until there are enough to show a BOM.
+        self._transcoder: codecs.IncrementalDecoder | None = None
+
+    @property
+    def line(self) -> int:
+        """The line of the latest event or fault, or 0 where the format has no lines."""
+        return self._reader.line
+
+    @property
+    def ended_inside_event(self) -> bool:
+        return self._reader.ended_inside_event
+
+    def feed(self, chunk: bytes) -> Events:
+        """The events that this chunk completes."""
+        if len(chunk) > PIECE_BYTES:
+            return chain.from_iterable(map(self.feed, slices(chunk, PIECE_BYTES)))
+        if self._first_bytes is not None:
+            chunk = self._first_bytes + chunk
+            if len(chunk) < _BOM_BYTES:
+                self._first_bytes = chunk
+                return iter(())
+            self._first_bytes = None
+            encoding = json.detect_encoding(chunk[:_BOM_BYTES])
+            if encoding != "utf-8" and chunk[0]:  # A Bedrock frame begins with a zero.
+                self._transcoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        if self._transcoder:
+            try:
+                chunk = self._transcoder.decode(chunk).encode("utf-8", "surrogateescape")
+            except UnicodeError as error:
+                raise InvalidStream("not_json", f"the text is damaged: {error}") from None
+        if len(self.head) < _HEAD_BYTES:
+            self.head += chunk[: _HEAD_BYTES - len(self.head)]
+        return self._reader.feed(chunk) if self.format else self._find_data(chunk)
+
+    def close(self) -> Events:
+        """The input has ended: the last event, if it is whole but for its terminator."""
+        self.head += self._first_bytes or b""
+        return self._reader.close()
+
+    def _find_data(self, piece: bytes) -> Events:
+        above = self._above_data
+        searched = max(0, len(above) - _LONGEST_BEGINNING)
+        above += piece
+        if not (found := _BEGINNING.search(above, searched)):
+            self._reader.check_size(searched)
+            return iter(())
+        self.format, self._above_data = found.lastgroup, bytearray()
+        self._reader = _DECODERS[self.format](*self._arguments)
+        self._reader.lines_read = len(above[: found.start()].splitlines())
+        return self._reader.feed(bytes(above[found.start() :]))
