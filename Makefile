@@ -10,7 +10,10 @@ demo: $(VENV)/ready
 	@$(BIN)/accumulator fold docs/examples/weather.sse
 
 test: $(VENV)/ready
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: $(VENV)/ready
+	$(BIN)/pytest -q -m slow
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -8,9 +8,21 @@ from typing import Any
 import click
 
 from accumulator.cli.common import Failure, stream_failure
+from accumulator.extras import MissingExtra
 from accumulator.fold.errors import StreamError
 
-COMMANDS = ["fold", "check"]
+COMMANDS = [
+    "fold",
+    "check",
+    "explain",
+    "split",
+    "diff",
+    "equivalence",
+    "serve",
+    "conform",
+    "fixtures",
+    "history",
+]
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
 
@@ -39,6 +51,8 @@ class _Commands(click.Group):
             raise Failure(
                 f"{error.filename}: {error.strerror}" if error.filename else str(error)
             ) from error
+        except MissingExtra as error:
+            raise Failure(str(error)) from error
         except StreamError as error:
             raise stream_failure(error) from error
 

@@ -12,6 +12,7 @@ import click
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.values import MAX_DEPTH
 from accumulator.wire import MAX_EVENT_BYTES
+from accumulator.wire.document import parse_document
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,6 +38,14 @@ def stream_failure(error: StreamError) -> Failure:
 def source_of(file: str) -> Path | IO[bytes]:
     """A file argument as a source; `-` is standard input."""
     return sys.stdin.buffer if file == "-" else Path(file)
+
+
+def read_json(file: str) -> Any:
+    """The JSON value in a file argument."""
+    try:
+        return parse_document(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
+    except ValueError as error:
+        raise Failure(f"{file}: {error}") from error
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,7 @@
 from accumulator.wire.base import MAX_EVENT_BYTES
 from accumulator.wire.bedrock import BedrockDecoder
 from accumulator.wire.decoder import Decoder
+from accumulator.wire.encode import to_sse
 from accumulator.wire.json_events import JSONArrayDecoder, JSONLinesDecoder
 from accumulator.wire.sse import SSEDecoder
 
@@ -16,4 +17,5 @@ __all__ = [
     "JSONArrayDecoder",
     "JSONLinesDecoder",
     "SSEDecoder",
+    "to_sse",
 ]

@@ -1,0 +1,25 @@
+"""A file that holds one JSON value, such as a body, a request or a history."""
+
+import json
+import re
+from typing import Any
+
+from accumulator.fold.errors import InvalidStream
+from accumulator.fold.values import MAX_DEPTH, checked_copy, parse_json
+
+_HTTP_HEADERS = re.compile(r"(?:\s*HTTP/(?:[^\r\n]+(?:\r\n|\r|\n))+)*")  # As `curl -i` saves them.
+
+
+def parse_document(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
+    """The value that a saved file spells. Raises a ValueError that names the cause."""
+    text = data.decode(json.detect_encoding(data), "surrogatepass")
+    if not text.strip():
+        raise ValueError("the input is empty")
+    # The headers become blank lines, so that an error still gives the file's own line.
+    text = _HTTP_HEADERS.sub(lambda found: "\n" * len(found[0].splitlines()), text, count=1)
+    try:
+        return checked_copy(parse_json(text), max_depth)
+    except InvalidStream as error:
+        raise ValueError(error.detail) from None
+    except ValueError as error:
+        raise ValueError(f"the input is not JSON: {error}") from None
