@@ -15,6 +15,9 @@ test: $(VENV)/ready
 test-slow: $(VENV)/ready
 	$(BIN)/pytest -q -m slow
 
+bench: $(VENV)/ready
+	@$(BIN)/python -m bench $(ONLY)
+
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
