@@ -1,0 +1,234 @@
+"""What to answer, and what goes wrong on the way. There is no I/O here."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from enum import Enum
+from math import inf
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream
+from accumulator.fold.values import encode_json
+from accumulator.reading import accumulate
+from accumulator.to_events import to_events
+from accumulator.wire import to_sse
+from accumulator.wire.base import slices
+
+ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    409: "conflict_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+_EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2,}")
+
+
+class Ending(Enum):
+    HANG_UP = "close the connection"
+    FINISH = "end the HTTP response properly"
+
+
+class Head(NamedTuple):
+    status: int
+    headers: dict[str, str]
+
+
+Step = Head | bytes | float | Ending  # A float is a pause, in seconds.
+
+
+class _Fault(NamedTuple):
+    events: int | None
+    offset: int | None
+    effect: float | Ending | dict[str, Any]  # A pause, an ending, or an error object.
+
+
+class Reply:
+    """One answer, sent streamed or unstreamed as the request asks.
+
+    `source` is a stream's exact bytes or text (it may be broken), a list of events, or a
+    body. The other form is derived: a body is split into events, and a stream is folded,
+    unless `body` says what to send in its place.
+
+    `drip`, `stall`, `cut` and `fail` each return a new reply, so they chain:
+
+        Reply(stream).drip(0.01).cut(events=5)
+
+    A fault comes after so many `events` or `bytes`; a negative number counts from the end.
+    Unstreamed, there are no events: a fault placed by `events` comes before the headers.
+    """
+
+    def __init__(
+        self,
+        source: bytes | str | Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        *,
+        body: Mapping[str, Any] | None = None,
+        status: int = 200,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self.status = status
+        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self._stream: bytes | None = None
+        self._body = body
+        self._pace: tuple[float, int | None] | None = None
+        self._faults: tuple[_Fault, ...] = ()
+        if isinstance(source, Mapping):
+            self._body = source
+        elif isinstance(source, str):
+            self._stream = source.encode("utf-8", "surrogatepass")
+        else:
+            self._stream = source if isinstance(source, bytes) else to_sse(source)
+
+    @classmethod
+    def text(cls, text: str) -> "Reply":
+        """A finished turn that says `text`."""
+        return cls.message({"type": "text", "text": text})
+
+    @classmethod
+    def message(cls, *content: Mapping[str, Any], **fields: Any) -> "Reply":
+        """A turn of these blocks. `fields` replace the body's own, such as `stop_reason`."""
+        calls_tool = any(block.get("type") == "tool_use" for block in content)
+        body = {
+            "model": "replay",
+            "id": f"msg_{uuid4().hex[:24]}",
+            "type": "message",
+            "role": "assistant",
+            "content": list(content),
+            "stop_reason": "tool_use" if calls_tool else "end_turn",
+            "stop_sequence": None,
+            "usage": {"input_tokens": 1, "output_tokens": 1},
+        }
+        return cls(body | fields)
+
+    @classmethod
+    def error(
+        cls, status: int, message: str = "", *, headers: Mapping[str, str] | None = None
+    ) -> "Reply":
+        """An HTTP error with the API's body: `Reply.error(429, headers={"retry-after": "1"})`."""
+        kind = ERROR_TYPES.get(status) or ERROR_TYPES[400 if status < 500 else 500]
+        return cls(_error_body(_error(kind, message)), status=status, headers=headers)
+
+    def drip(self, seconds: float = 0, *, bytes: int | None = None) -> "Reply":
+        """Send one event at a time, or so many `bytes`, and pause after each."""
+        if bytes is not None and bytes < 1:
+            raise ValueError("a drip holds at least one byte")
+        reply = copy(self)
+        reply._pace = float(seconds), bytes
+        return reply
+
+    def stall(
+        self, seconds: float = inf, *, events: int | None = None, bytes: int | None = None
+    ) -> "Reply":
+        """Fall silent for `seconds` and then go on; by default, until the client leaves."""
+        return self._with(_Fault(events, bytes, float(seconds)))
+
+    def cut(
+        self, *, events: int | None = None, bytes: int | None = None, cleanly: bool = False
+    ) -> "Reply":
+        """Drop the connection, or `cleanly` end the response as if all had been sent."""
+        return self._with(_Fault(events, bytes, Ending.FINISH if cleanly else Ending.HANG_UP))
+
+    def fail(self, type: str = "overloaded_error", message: str = "", *, events: int) -> "Reply":
+        """End with an `error` event. Unstreamed, answer with the status of that error."""
+        return self._with(_Fault(events, None, _error(type, message)))
+
+    def steps(self, is_streamed: bool) -> Iterator[Step]:
+        """What the server does, in order. It stops at the first `Ending`."""
+        if is_streamed and self.status == 200:
+            if self._stream is None:
+                self._stream = to_sse(to_events(self._body or {}))
+            yield self._head("text/event-stream; charset=utf-8")
+            yield from self._payload(self._stream, self._faults)
+            return
+        for fault in sorted((f for f in self._faults if f.offset is None), key=_event_order):
+            if isinstance(fault.effect, dict):
+                yield from _failure(fault.effect)
+            else:
+                yield Ending.HANG_UP if fault.effect is Ending.FINISH else fault.effect
+        try:
+            data = self._unstreamed()
+        except IncompleteStream:
+            yield Ending.HANG_UP
+        except FailedStream as failure:
+            yield from _failure(failure.error)
+        except InvalidStream as failure:
+            yield from _failure(_error("api_error", f"the replayed stream is invalid: {failure}"))
+        else:
+            yield self._head("application/json")
+            yield from self._payload(data, [f for f in self._faults if f.offset is not None])
+
+    def _with(self, fault: _Fault) -> "Reply":
+        if (fault.events is None) == (fault.offset is None):
+            raise TypeError("say where the fault comes, with either events= or bytes=")
+        reply = copy(self)
+        reply._faults += (fault,)
+        return reply
+
+    def _head(self, content_type: str) -> Head:
+        return Head(self.status, {"content-type": content_type} | self._headers)
+
+    def _unstreamed(self) -> bytes:
+        if self._body is None:
+            if self.status != 200:  # Such as a proxy's page of HTML.
+                return self._stream or b""
+            self._body = accumulate(self._stream or b"")
+        return encode_json(self._body)
+
+    def _payload(self, data: bytes, faults: Iterable[_Fault]) -> Iterator[Step]:
+        sent = 0
+        placed = [(_offset(fault, data), fault.effect) for fault in faults]
+        for offset, effect in sorted(placed, key=lambda place: place[0]):
+            yield from self._paced(data[sent:offset])
+            sent = offset
+            if isinstance(effect, dict):
+                yield to_sse([_error_body(effect)])
+                effect = Ending.FINISH
+            yield effect
+        yield from self._paced(data[sent:])
+        yield Ending.FINISH
+
+    def _paced(self, data: bytes) -> Iterator[Step]:
+        if self._pace is None:
+            yield data
+            return
+        seconds, size = self._pace
+        for piece in slices(data, size) if size else _events(data):
+            yield piece
+            yield seconds
+
+
+def _events(stream: bytes) -> list[bytes]:
+    """A stream's bytes, divided after each blank line."""
+    ends = [found.end() for found in _EVENT_END.finditer(stream)]
+    bounds = zip([0, *ends], [*ends, len(stream)], strict=True)
+    return [stream[start:end] for start, end in bounds if start < end]
+
+
+def _offset(fault: _Fault, data: bytes) -> int:
+    if fault.events is None:
+        return len(data[: fault.offset])
+    return sum(map(len, _events(data)[: fault.events]))
+
+
+def _event_order(fault: _Fault) -> tuple[bool, int]:
+    return (fault.events or 0) < 0, fault.events or 0
+
+
+def _error(kind: str, message: str) -> dict[str, Any]:
+    return {"type": kind, "message": message or kind.replace("_", " ").capitalize()}
+
+
+def _error_body(error: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "error", "error": error}
+
+
+def _failure(error: dict[str, Any]) -> Iterator[Step]:
+    status = next((code for code, kind in ERROR_TYPES.items() if kind == error.get("type")), 500)
+    return Reply(_error_body(error), status=status).steps(is_streamed=False)
