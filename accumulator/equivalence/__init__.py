@@ -1,0 +1,1 @@
+"""Check that a server's stream folds into its unstreamed body."""

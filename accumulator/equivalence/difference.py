@@ -1,0 +1,97 @@
+"""Where two JSON values differ. Types count: 1 is not 1.0 or true, and null is not absent."""
+
+import json
+from collections.abc import Iterable
+from enum import Enum
+from os.path import commonprefix
+from typing import Any, Literal, NamedTuple
+
+Path = tuple[str | int, ...]
+
+_SHOWN, _CONTEXT = 80, 30  # Characters of a value, and of them before the first that differs.
+
+
+class Absent(Enum):
+    ABSENT = "absent"
+
+
+ABSENT = Absent.ABSENT
+
+
+class Difference(NamedTuple):
+    """One place with both of its values. `ABSENT` stands for a missing key or item."""
+
+    path: Path
+    expected: Any
+    actual: Any
+
+    @property
+    def pointer(self) -> str:
+        return to_pointer(self.path)
+
+    @property
+    def kind(self) -> Literal["missing", "added", "type", "value"]:
+        if self.actual is ABSENT:
+            return "missing"
+        if self.expected is ABSENT:
+            return "added"
+        return "value" if type(self.expected) is type(self.actual) else "type"
+
+    def shown(self) -> tuple[str, str]:
+        """Both values as short JSON. Long ones are cut to the part where they begin to differ."""
+        expected, actual = _spelled(self.expected), _spelled(self.actual)
+        start = 0
+        if max(len(expected), len(actual)) > _SHOWN:
+            start = max(0, len(commonprefix([expected, actual])) - _CONTEXT)  # noqa: RUF071
+        return _excerpt(expected, start), _excerpt(actual, start)
+
+    def to_json(self, expected: str = "expected", actual: str = "actual") -> dict[str, Any]:
+        """For a report, with the two sides under these names. An absent side has no key."""
+        sides = {expected: self.expected, actual: self.actual}
+        present = {name: value for name, value in sides.items() if value is not ABSENT}
+        return {"pointer": self.pointer, "kind": self.kind} | present
+
+    def __str__(self) -> str:
+        expected, actual = self.shown()
+        return f"{self.pointer or '(root)'}: expected {expected}, got {actual}"
+
+
+def differences(expected: Any, actual: Any) -> list[Difference]:
+    """Every place where two JSON values differ, sorted by place. Key order does not count."""
+    if json.dumps(expected, sort_keys=True) == json.dumps(actual, sort_keys=True):
+        return []  # The usual case, and far quicker than loading deepdiff.
+    from deepdiff import DeepDiff
+    from deepdiff.helper import notpresent
+
+    tree = DeepDiff(
+        expected,
+        actual,
+        view="tree",
+        zip_ordered_iterables=True,
+        threshold_to_diff_deeper=0,
+        ignore_private_variables=False,  # Or it would skip keys such as "__typename".
+    )
+    found = [
+        Difference(
+            tuple(level.path(output_format="list")),
+            ABSENT if level.t1 is notpresent else level.t1,
+            ABSENT if level.t2 is notpresent else level.t2,
+        )
+        for levels in tree.values()
+        for level in levels
+    ]
+    return sorted(found, key=lambda difference: difference.path)
+
+
+def to_pointer(path: Iterable[str | int]) -> str:
+    """The JSON Pointer (RFC 6901) of a path."""
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def _spelled(value: Any) -> str:
+    return "(absent)" if value is ABSENT else json.dumps(value, ensure_ascii=False)
+
+
+def _excerpt(text: str, start: int) -> str:
+    end = start + _SHOWN
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
