@@ -1,0 +1,97 @@
+"""Pieces in, chunks out, with no I/O. The fold decides everything; this only watches it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from accumulator.fold.block import Block
+from accumulator.fold.grammar import CUTTING_STOP_REASONS
+from accumulator.live.chunk_types import Chunk, DoneChunk, WithdrawnChunk
+from accumulator.live.views import View, view_of
+from accumulator.reading.reader import Reader
+from accumulator.wire.sources import End
+
+
+class LiveReader:
+    """Drives a new `Reader`, which can be asked at any time for what it has folded."""
+
+    def __init__(self, reader: Reader | None = None, *, server_previews: bool = False) -> None:
+        self.reader = reader or Reader()
+        self._server_previews = server_previews
+        self._accumulator = self.reader.accumulator
+        self._unfinished: dict[Block, View] = {}
+        self._view_at: dict[int, View] = {}  # By the index that the events use.
+        self._blocks_seen = 0
+        self._content_length = 0
+
+    def step(self, piece: Any) -> Iterator[Chunk]:
+        """The chunks of the events that this piece completes. Take them all before the next.
+
+        The `End` that closes every `pieces(source)` gives `done`, or raises a `StreamError`.
+        """
+        view_at = self._view_at
+        for event in self.reader.step(piece):
+            # The fold has accepted the event, so a delta has all its fields and an open block.
+            kind = event.get("type") if isinstance(event, (dict, Mapping)) else None
+            if kind == "content_block_delta":
+                view, delta = view_at[event["index"]], event["delta"]
+                if delta["type"] == view.delta_type:
+                    yield from view.grow(delta[view.field])
+                else:
+                    yield from view.other_delta(delta)
+            else:
+                is_about_block = kind in ("content_block_start", "content_block_stop")
+                yield from self._changes(event.get("index") if is_about_block else None)
+        if isinstance(piece, End):
+            message = self.reader.finish()
+            yield from self._changes(None)
+            yield DoneChunk(message)
+
+    def _changes(self, index: int | None) -> Iterator[Chunk]:
+        """The chunks for the blocks that the latest event closed or began."""
+        accumulator = self._accumulator
+        if accumulator.has_ended:
+            if accumulator.has_stop_reason:  # Then the fold has closed all that was open.
+                for block in list(self._unfinished):
+                    yield from self._settle(block)
+            return
+        if index is not None and index in self._view_at:
+            yield from self._settle(self._view_at[index].block)
+        if self._blocks_seen:  # The last block may have been waiting for this event.
+            yield from self._settle(accumulator.blocks[self._blocks_seen - 1])
+        for block in accumulator.blocks[self._blocks_seen :]:
+            view = self._unfinished[block] = view_of(
+                block,
+                self._content_length,
+                accumulator.max_depth,
+                server_previews=self._server_previews,
+            )
+            if index is not None:
+                self._view_at[index] = view
+            self._blocks_seen += 1
+            self._content_length += 1
+            yield from view.start()
+            yield from self._settle(block)
+
+    def _settle(self, block: Block) -> Iterator[Chunk]:
+        """The last chunks of this block, if it is time for them."""
+        if block.is_open or block not in self._unfinished:
+            return
+        if block.is_withdrawn:
+            index = self._unfinished.pop(block).index
+            self._content_length -= 1
+            for view in reversed(self._unfinished.values()):
+                if view.index < index:
+                    break
+                view.index -= 1
+            yield WithdrawnChunk(index)
+        elif not self._may_yet_be_cut(block):
+            yield from self._unfinished.pop(block).stop()
+
+    def _may_yet_be_cut(self, block: Block) -> bool:
+        """A call without arguments looks like one that the token limit cut before its input."""
+        accumulator = self._accumulator
+        if not block.is_call or block.has_input or block is not accumulator.blocks[-1]:
+            return False
+        if not accumulator.has_stop_reason or accumulator.body is None:
+            return True
+        return accumulator.body["stop_reason"] in CUTTING_STOP_REASONS and not block.is_cut

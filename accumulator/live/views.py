@@ -1,0 +1,127 @@
+"""A view watches one block of the fold, and makes the chunks for it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from accumulator.fold.block import Block
+from accumulator.fold.grammar import CALL_TYPES
+from accumulator.fold.values import join_surrogates
+from accumulator.live.chunk_types import (
+    BlockChunk,
+    Chunk,
+    CitationChunk,
+    TextChunk,
+    ThinkingChunk,
+    ToolCallErrorChunk,
+    ToolCallPreviewChunk,
+    ToolCallReadyChunk,
+    ToolCallStartChunk,
+)
+from accumulator.live.preview import PreviewParser
+from accumulator.live.results import invalid_input_result
+
+
+class View:
+    """Shows its block once that is finished. Its subclasses show theirs on the way."""
+
+    delta_type = ""  # The delta that carries the block's pieces, and its field that holds them.
+    field = ""
+
+    def __init__(self, block: Block, index: int) -> None:
+        self.block = block
+        self.index = index
+        self._half_pair = ""
+
+    def start(self) -> Iterator[Chunk]:
+        return iter(())
+
+    def grow(self, piece: str) -> Sequence[Chunk]:
+        return ()
+
+    def other_delta(self, delta: Any) -> Iterator[Chunk]:
+        """The fold appends the strings of a delta that it does not know, so they show too."""
+        if delta["type"] in self.block.unknown_deltas and isinstance(delta.get(self.field), str):
+            yield from self.grow(delta[self.field])
+
+    def stop(self) -> Iterator[Chunk]:
+        yield BlockChunk(self.index, msgspec.to_builtins(self.block.fields))
+
+    def _whole_characters(self, piece: str) -> str:
+        """Hold back the first half of a surrogate pair, which could not be printed."""
+        piece = join_surrogates(self._half_pair + piece)
+        self._half_pair = piece[-1] if "\ud800" <= piece[-1:] <= "\udbff" else ""
+        return piece[:-1] if self._half_pair else piece
+
+
+class TextView(View):
+    delta_type, field = "text_delta", "text"
+    _chunk: type[TextChunk | ThinkingChunk] = TextChunk
+    _citations_shown = 0
+
+    def start(self) -> Iterator[Chunk]:
+        yield from self._citations()
+        yield from self.grow(self.block.fields.get(self.field) or "")
+
+    def grow(self, piece: str) -> Sequence[Chunk]:
+        if self._half_pair or not piece.isascii():
+            piece = self._whole_characters(piece)
+        return (self._chunk(self.index, piece),) if piece else ()
+
+    def other_delta(self, delta: Any) -> Iterator[Chunk]:
+        yield from self._citations()
+        yield from super().other_delta(delta)
+
+    def stop(self) -> Iterator[Chunk]:
+        if self._half_pair:  # Its second half never came, and the body keeps it as it is.
+            yield self._chunk(self.index, self._half_pair)
+
+    def _citations(self) -> Iterator[Chunk]:
+        if isinstance(citations := self.block.fields.get("citations"), list):
+            for citation in citations[self._citations_shown :]:
+                yield CitationChunk(self.index, msgspec.to_builtins(citation))
+            self._citations_shown = len(citations)
+
+
+class ThinkingView(TextView):
+    delta_type, field = "thinking_delta", "thinking"
+    _chunk = ThinkingChunk
+
+
+class CallView(View):
+    delta_type, field = "input_json_delta", "partial_json"
+
+    def __init__(self, block: Block, index: int, max_depth: int) -> None:
+        super().__init__(block, index)
+        self.id: str = block.fields.get("id") or ""
+        self.name: str = block.fields.get("name") or ""
+        self.parser = PreviewParser(max_depth)
+
+    def start(self) -> Iterator[Chunk]:
+        yield ToolCallStartChunk(self.index, self.id, self.name)
+
+    def grow(self, piece: str) -> Sequence[Chunk]:
+        if self._half_pair or not piece.isascii():
+            piece = self._whole_characters(piece)
+        return [
+            ToolCallPreviewChunk(self.index, self.id, one.path, one.piece, one.appends, one)
+            for one in self.parser.feed(piece)
+        ]
+
+    def stop(self) -> Iterator[Chunk]:
+        block = self.block
+        if block.type != "tool_use":  # The server runs it, so there is nothing to answer.
+            yield from super().stop()
+        elif (raw := block.invalid_input) is not None:
+            result = invalid_input_result(block.fields, raw)
+            yield ToolCallErrorChunk(self.index, self.id, self.name, raw, result)
+        else:
+            whole = msgspec.to_builtins(block.fields.get("input") or {})
+            yield ToolCallReadyChunk(self.index, self.id, self.name, whole)
+
+
+def view_of(block: Block, index: int, max_depth: int, *, server_previews: bool) -> View:
+    if block.type == "tool_use" or (server_previews and block.type in CALL_TYPES):
+        return CallView(block, index, max_depth)
+    return {"text": TextView, "thinking": ThinkingView}.get(block.type, View)(block, index)
