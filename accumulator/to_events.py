@@ -1,7 +1,7 @@
 """The inverse of the fold: a body, taken apart as the API would have streamed it."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from accumulator.fold.errors import InvalidStream
@@ -10,6 +10,7 @@ from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Event, JSONObject
 from accumulator.fold.tool_input import parse_input
 from accumulator.fold.values import MAX_DEPTH, checked_copy
+from accumulator.wire.base import slices
 
 FRAGMENT_SIZE = 16
 
@@ -23,8 +24,6 @@ _REPEATED_USAGE = (
     "output_tokens",
 )
 
-Fragmenter = Callable[[str], list[str]]
-
 
 def to_events(body: Mapping[str, Any], *, fragment_size: int = FRAGMENT_SIZE) -> list[Event]:
     """The events of a stream that folds into `body`. They share nothing with it.
@@ -34,29 +33,21 @@ def to_events(body: Mapping[str, Any], *, fragment_size: int = FRAGMENT_SIZE) ->
     """
     if fragment_size < 1:
         raise ValueError(f"fragment_size must be at least 1, not {fragment_size}")
-
-    def fragments(text: str) -> list[str]:
-        return [text[at : at + fragment_size] for at in range(0, len(text), fragment_size)]
-
-    return cast(list[Event], take_apart(body, fragments))
-
-
-def take_apart(body: Mapping[str, Any], fragments: Fragmenter) -> list[JSONObject]:
-    """Like `to_events`, with `fragments` saying where each string is cut."""
     message = _finished_message(body)
     content = message["content"]
-    limit_was_hit = message["stop_reason"] in CUTTING_STOP_REASONS
+    withdrawn = _withdrawn_block(message.get("incomplete_content"))
+    last_is_cut = message["stop_reason"] in CUTTING_STOP_REASONS and not withdrawn
 
     events: list[JSONObject] = [{"type": "message_start", "message": message}]
     for index, block in enumerate(content):
-        is_cut = limit_was_hit and index == len(content) - 1
-        events += _block_events(index, block, _input_text(block, is_cut), fragments)
-    if withdrawn := _withdrawn_block(message.get("incomplete_content")):
+        is_cut = last_is_cut and index == len(content) - 1
+        events += _block_events(index, block, _input_text(block, is_cut), fragment_size)
+    if withdrawn:
         del message["incomplete_content"]
-        events += _block_events(len(content), *withdrawn, fragments)
+        events += _block_events(len(content), *withdrawn, fragment_size)
         events[-1]["incomplete"] = True
     events.insert(2, {"type": "ping"})  # Where the API sends its first.
-    return [*events, _take_ending(message), {"type": "message_stop"}]
+    return cast(list[Event], [*events, _take_ending(message), {"type": "message_stop"}])
 
 
 def _finished_message(body: Mapping[str, Any]) -> JSONObject:
@@ -74,10 +65,8 @@ def _finished_message(body: Mapping[str, Any]) -> JSONObject:
     return cast(JSONObject, checked_copy(body, MAX_DEPTH))
 
 
-def _block_events(
-    index: int, block: JSONObject, input_text: str, fragments: Fragmenter
-) -> list[JSONObject]:
-    deltas = list(_take_deltas(block, input_text, fragments))
+def _block_events(index: int, block: JSONObject, input_text: str, size: int) -> list[JSONObject]:
+    deltas = list(_take_deltas(block, input_text, size))
     return [
         {"type": "content_block_start", "index": index, "content_block": block},
         *({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas),
@@ -85,7 +74,7 @@ def _block_events(
     ]
 
 
-def _take_deltas(block: JSONObject, input_text: str, fragments: Fragmenter) -> Iterator[JSONObject]:
+def _take_deltas(block: JSONObject, input_text: str, size: int) -> Iterator[JSONObject]:
     """Empty the fields that stream, into deltas. What is left of the block is its start."""
 
     def take(field: str, empty: Any) -> Any:
@@ -99,16 +88,16 @@ def _take_deltas(block: JSONObject, input_text: str, fragments: Fragmenter) -> I
         if isinstance(cited := block.get("citations"), list) and set(map(type, cited)) == {dict}:
             for citation in take("citations", []):
                 yield {"type": "citations_delta", "citation": citation}
-        if text := take("text", ""):
-            yield from ({"type": "text_delta", "text": piece} for piece in fragments(text))
+        for piece in slices(take("text", ""), size):
+            yield {"type": "text_delta", "text": piece}
     elif kind == "thinking":
-        if text := take("thinking", ""):
-            yield from ({"type": "thinking_delta", "thinking": piece} for piece in fragments(text))
+        for piece in slices(take("thinking", ""), size):
+            yield {"type": "thinking_delta", "thinking": piece}
         if signature := take("signature", ""):  # In one piece: most SDKs replace, not append.
             yield {"type": "signature_delta", "signature": signature}
     elif kind in CALL_TYPES:
         take("input", {})
-        for piece in ["", *fragments(input_text)]:
+        for piece in ["", *slices(input_text, size)]:
             yield {"type": "input_json_delta", "partial_json": piece}
     elif kind == "compaction" and "content" in block:
         fields = {key: block[key] for key in ("content", "encrypted_content") if key in block}
