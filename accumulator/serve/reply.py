@@ -5,29 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from enum import Enum
 from math import inf
+from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream
 from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
+from accumulator.serve.errors import error_body, error_object, status_of, type_of
+from accumulator.serve.saved import replayable
 from accumulator.to_events import to_events
 from accumulator.wire import to_sse
 from accumulator.wire.base import slices
 
-ERROR_TYPES = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    409: "conflict_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    500: "api_error",
-    504: "timeout_error",
-    529: "overloaded_error",
-}
 _EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2,}")
 
 
@@ -53,9 +43,9 @@ class _Fault(NamedTuple):
 class Reply:
     """One answer, sent streamed or unstreamed as the request asks.
 
-    `source` is a stream's exact bytes or text (it may be broken), a list of events, or a
-    body. The other form is derived: a body is split into events, and a stream is folded,
-    unless `body` says what to send in its place.
+    `source` is a stream's exact bytes or text (it may be broken), a list of events, a
+    body, or the `Path` of a file that holds one of these. The other form is derived: a body
+    is split into events, and a stream is folded, unless `body` says what to send instead.
 
     `drip`, `stall`, `cut` and `fail` each return a new reply, so they chain:
 
@@ -67,7 +57,7 @@ class Reply:
 
     def __init__(
         self,
-        source: bytes | str | Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        source: bytes | str | Path | Mapping[str, Any] | Iterable[Mapping[str, Any]],
         *,
         body: Mapping[str, Any] | None = None,
         status: int = 200,
@@ -79,6 +69,8 @@ class Reply:
         self._body = body
         self._pace: tuple[float, int | None] | None = None
         self._faults: tuple[_Fault, ...] = ()
+        if isinstance(source, Path):
+            source = replayable(source.read_bytes())
         if isinstance(source, Mapping):
             self._body = source
         elif isinstance(source, str):
@@ -112,8 +104,9 @@ class Reply:
         cls, status: int, message: str = "", *, headers: Mapping[str, str] | None = None
     ) -> "Reply":
         """An HTTP error with the API's body: `Reply.error(429, headers={"retry-after": "1"})`."""
-        kind = ERROR_TYPES.get(status) or ERROR_TYPES[400 if status < 500 else 500]
-        return cls(_error_body(_error(kind, message)), status=status, headers=headers)
+        return cls(
+            error_body(error_object(type_of(status), message)), status=status, headers=headers
+        )
 
     def drip(self, seconds: float = 0, *, bytes: int | None = None) -> "Reply":
         """Send one event at a time, or so many `bytes`, and pause after each."""
@@ -137,7 +130,7 @@ class Reply:
 
     def fail(self, type: str = "overloaded_error", message: str = "", *, events: int) -> "Reply":
         """End with an `error` event. Unstreamed, answer with the status of that error."""
-        return self._with(_Fault(events, None, _error(type, message)))
+        return self._with(_Fault(events, None, error_object(type, message)))
 
     def steps(self, is_streamed: bool) -> Iterator[Step]:
         """What the server does, in order. It stops at the first `Ending`."""
@@ -159,7 +152,9 @@ class Reply:
         except FailedStream as failure:
             yield from _failure(failure.error)
         except InvalidStream as failure:
-            yield from _failure(_error("api_error", f"the replayed stream is invalid: {failure}"))
+            yield from _failure(
+                error_object("api_error", f"the replayed stream is invalid: {failure}")
+            )
         else:
             yield self._head("application/json")
             yield from self._payload(data, [f for f in self._faults if f.offset is not None])
@@ -188,7 +183,7 @@ class Reply:
             yield from self._paced(data[sent:offset])
             sent = offset
             if isinstance(effect, dict):
-                yield to_sse([_error_body(effect)])
+                yield to_sse([error_body(effect)])
                 effect = Ending.FINISH
             yield effect
         yield from self._paced(data[sent:])
@@ -221,14 +216,5 @@ def _event_order(fault: _Fault) -> tuple[bool, int]:
     return (fault.events or 0) < 0, fault.events or 0
 
 
-def _error(kind: str, message: str) -> dict[str, Any]:
-    return {"type": kind, "message": message or kind.replace("_", " ").capitalize()}
-
-
-def _error_body(error: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "error", "error": error}
-
-
 def _failure(error: dict[str, Any]) -> Iterator[Step]:
-    status = next((code for code, kind in ERROR_TYPES.items() if kind == error.get("type")), 500)
-    return Reply(_error_body(error), status=status).steps(is_streamed=False)
+    return Reply(error_body(error), status=status_of(error)).steps(is_streamed=False)

@@ -4,6 +4,7 @@ import socket
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from threading import Lock, Thread
 from typing import Any
 
@@ -13,7 +14,7 @@ from accumulator.serve.connection import Connection
 from accumulator.serve.reply import Ending, Reply, Step
 from accumulator.serve.request import Request
 
-ReplyLike = Reply | bytes | str | Mapping[str, Any]
+ReplyLike = Reply | bytes | str | Path | Mapping[str, Any]
 Replies = ReplyLike | Iterable[ReplyLike] | Callable[[Request], ReplyLike]
 
 _LOOPBACK = "127.0.0.1"
@@ -29,7 +30,7 @@ class ReplayServer:
 
     `replies` is a sequence, used up in order (`add` appends to it); one reply, given to
     every request; or a function from a `Request` to a reply, called in the thread of that
-    connection. A stream's bytes or a body may stand for a `Reply`. If the function raises,
+    connection. A stream, a body or a `Path` may stand for a `Reply`. If the function raises,
     the client gets a 500 and the `with` block raises the exception when it ends.
 
     `requests` lists all that came, in order. Those to `count_tokens` use up no reply: the
@@ -54,7 +55,7 @@ class ReplayServer:
         self._respond: Callable[[Request], ReplyLike] = _nothing_left
         if callable(replies):
             self._respond = replies
-        elif isinstance(replies, (Reply, bytes, str, Mapping)):
+        elif isinstance(replies, (Reply, bytes, str, Path, Mapping)):
             reply = _as_reply(replies)
             self._respond = lambda request: reply
         else:

@@ -1,0 +1,27 @@
+"""A stand-in for Anthropic, so that the harness can be seen at work without a key."""
+
+from accumulator.conformance.cases import load_case
+from accumulator.equivalence.builtin import builtin_requests
+from accumulator.serve import ReplayServer, Reply
+from accumulator.serve.catalog import Catalog
+
+# A fixture's body is written apart from its stream, so the two are a true pair.
+_FIXTURES = {
+    "text": "text/hello",
+    "unicode": "text/hello",
+    "stop-sequence": "text/hello",
+    "token-cut": "text/hello",
+    "tool": "tools/one-call",
+    "parallel-tools": "tools/one-call",
+    "eager-input": "tools/one-call",
+    "thinking": "thinking/signed",
+}
+
+
+def rehearsal_server() -> ReplayServer:
+    """Answers each built-in request with a bundled fixture of its kind."""
+    catalog = Catalog()
+    for name, request in builtin_requests().items():
+        case = load_case(_FIXTURES[name])
+        catalog.add(name, Reply(case.stream, body=case.message), request=request)
+    return ReplayServer(lambda request: catalog.choose(request)[1])

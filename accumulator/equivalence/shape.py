@@ -1,0 +1,89 @@
+"""What can still be held against a stream when the server gave two different bodies.
+
+A difference counts only if the stream has it with both bodies, and if another sample of
+the model could not explain it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from accumulator.equivalence.difference import ABSENT, Difference, differences
+from accumulator.equivalence.masks import blocks, unmasked_differences
+
+Body = Mapping[str, Any]
+
+_PEERS = 8  # So many blocks of a type stand for all, which keeps the time linear.
+
+
+def settled_differences(
+    first: Body, second: Body, folded: Body, unstable: Sequence[Difference]
+) -> list[Difference]:
+    """The differences from `second` that `unstable`, between the bodies, leaves standing."""
+    was_resampled = any(difference.path[0] == "content" for difference in unstable)
+    varying = {difference.path for difference in unstable}
+
+    def against(body: Body) -> Iterator[Difference]:
+        for difference in unmasked_differences(body, folded)[0]:
+            if difference.kind == "value" and difference.path in varying:
+                continue
+            if not (was_resampled and _follows_the_sample(difference, body, folded)):
+                yield difference
+
+    found = _common([list(against(second)), list(against(first))])
+    if was_resampled:
+        found += _block_shapes([*blocks(second), *blocks(first)], folded)
+    return sorted(found, key=lambda difference: difference.path)
+
+
+def _follows_the_sample(difference: Difference, body: Body, folded: Body) -> bool:
+    """Whether a difference may come of the model's having written something else."""
+    kinds, folded_kinds = ({str(b.get("type")) for b in blocks(side)} for side in (body, folded))
+    match difference.path:
+        case ("content", _, *_) | ("incomplete_content" | "stop_details", _, *_):
+            return True
+        case ("stop_reason" | "stop_sequence" | "stop_details",) if difference.kind == "type":
+            return body.get("stop_reason") != folded.get("stop_reason")
+        case ("usage", "input_tokens") if difference.kind == "value":
+            return any(kind.endswith("_tool_result") for kind in kinds | folded_kinds)
+        case ("stop_reason" | "stop_sequence",) | ("usage" | "container", *_) if (
+            difference.kind == "value"
+        ):
+            return True
+        case ("usage", "iterations", _, *_) | ("context_management", _, *_):
+            return True
+        case ("container",) | ("usage", "server_tool_use" | "iterations"):
+            return ("server_tool_use" in kinds) != ("server_tool_use" in folded_kinds)
+    return False
+
+
+def _block_shapes(known: list[dict[str, Any]], folded: Body) -> Iterator[Difference]:
+    """Blocks may have moved, so each is held against the bodies' blocks of its own type."""
+    peers = defaultdict(list)
+    for block in known:
+        peers[str(block.get("type"))].append(block)
+    for index, block in enumerate(blocks(folded)):
+        found = [
+            list(filter(_is_of_shape, differences(peer, block)))
+            for peer in peers[str(block.get("type"))][:_PEERS]
+        ]
+        for difference in _common(found):
+            yield difference._replace(path=("content", index, *difference.path))
+
+
+def _is_of_shape(difference: Difference) -> bool:
+    path, expected, actual = difference
+    match path:
+        case ("citations",):  # The model chooses whether to cite, but not how "none" is spelled.
+            return all(side in (None, [], ABSENT) for side in (expected, actual))
+        case ("signature",) if difference.kind == "value":
+            return not (expected and actual)
+        case (_,):
+            return difference.kind != "value"
+    return difference.kind == "type" and expected == actual  # Such as 1 against 1.0.
+
+
+def _common(findings: Sequence[list[Difference]]) -> list[Difference]:
+    """Those of the first list whose place is in every list."""
+    places = [{difference.path for difference in found} for found in findings]
+    return [d for found in findings[:1] for d in found if all(d.path in p for p in places)]

@@ -1,0 +1,63 @@
+"""Named replies, and the choice among them that `accumulator serve` makes."""
+
+import json
+from collections.abc import Mapping
+from itertools import count
+from typing import Any
+
+from accumulator.serve.reply import Reply
+from accumulator.serve.request import Request
+
+_NOT_OF_THE_QUESTION = ("stream", "temperature", "model")
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self._replies: dict[str, Reply] = {}
+        self._recorded: dict[str, str] = {}  # The name for each recorded question.
+        self._in_turn: list[str] = []
+        self._turns = count()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._replies)
+
+    def add(
+        self,
+        name: str,
+        reply: Reply,
+        *,
+        takes_turns: bool = True,
+        request: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`takes_turns` offers it to requests that pick none; `request` is what it answered."""
+        name = unused_name(name, self._replies)
+        self._replies[name] = reply
+        if takes_turns:
+            self._in_turn.append(name)
+        if request is not None:
+            self._recorded.setdefault(_question(request), name)
+
+    def choose(self, request: Request) -> tuple[str, Reply]:
+        """By the base URL, else by the model, else as recorded, else the next in turn."""
+        model = str(request.body.get("model"))
+        name = (
+            request.prefix
+            or (model if model in self._replies else None)
+            or (self._recorded and self._recorded.get(_question(request.body)))
+            or self._in_turn[next(self._turns) % len(self._in_turn)]
+        )
+        if name not in self._replies:
+            return name, Reply.error(404, f"no reply is named {name!r}; --list shows the names")
+        return name, self._replies[name]
+
+
+def unused_name(name: str, taken: Mapping[str, object]) -> str:
+    """`name`, or else the first of `name-2`, `name-3` and so on that is free."""
+    names = (f"{name}-{number}" if number > 1 else name for number in count(1))
+    return next(free for free in names if free not in taken)
+
+
+def _question(request: Mapping[str, Any]) -> str:
+    asked = {key: value for key, value in request.items() if key not in _NOT_OF_THE_QUESTION}
+    return json.dumps(asked, sort_keys=True)

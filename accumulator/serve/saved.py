@@ -1,0 +1,48 @@
+"""A saved response in any format, as something that the server can send."""
+
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
+from accumulator.reading.reader import Reader
+from accumulator.serve.errors import error_body
+from accumulator.wire import to_sse
+from accumulator.wire.document import parse_document
+from accumulator.wire.sources import pieces
+
+_FIRST_FIELD = re.compile(rb"(?<![^\r\n])(?:event|data|id|retry)?:")
+
+
+def replayable(data: bytes) -> bytes | dict[str, Any]:
+    """The body that a file holds, or its stream as server-sent events.
+
+    Server-sent events keep their bytes, broken or not, less what saving them added. Other
+    formats are converted, and raise a `StreamError` if they are invalid or hold no event.
+    """
+    with suppress(ValueError):
+        if isinstance(body := parse_document(data), dict) and body.get("type") == "message":
+            return body
+    reader, events = Reader(), list[Any]()
+    try:
+        for piece in pieces(data):
+            events.extend(reader.step(piece))
+        reader.finish()
+    except FailedStream as failure:
+        events.append(error_body(failure.error))
+    except StreamError as error:
+        is_only_cut = events and isinstance(error, IncompleteStream)
+        if reader.decoder.format != "sse" and not is_only_cut:
+            raise
+    if reader.decoder.format == "sse":
+        return _as_sent(data)
+    return to_sse(event for event in events if "type" in event)
+
+
+def _as_sent(data: bytes) -> bytes:
+    """In UTF-8, with no BOM and no headers above the first line."""
+    if (encoding := json.detect_encoding(data)) != "utf-8":
+        data = data.decode(encoding, "replace").encode()
+    first = _FIRST_FIELD.search(data)
+    return data[first.start() :] if first else data
