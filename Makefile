@@ -18,6 +18,9 @@ test-slow: $(VENV)/ready
 bench: $(VENV)/ready
 	@$(BIN)/python -m bench $(ONLY)
 
+equivalence: $(VENV)/ready
+	$(BIN)/accumulator equivalence
+
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -9,11 +9,14 @@ from accumulator.fold.errors import (
 )
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import ContentBlock, Event, Message, Usage
+from accumulator.live import Chunk, chunks, chunks_async, text_stream, text_stream_async
 from accumulator.reading import accumulate, accumulate_all, accumulate_async
 from accumulator.reading.check import Finding, check
+from accumulator.to_events import to_events
 from accumulator.wire.sdk import to_sdk_message
 
 __all__ = [
+    "Chunk",
     "ContentBlock",
     "Deviation",
     "Event",
@@ -29,5 +32,10 @@ __all__ = [
     "accumulate_all",
     "accumulate_async",
     "check",
+    "chunks",
+    "chunks_async",
+    "text_stream",
+    "text_stream_async",
+    "to_events",
     "to_sdk_message",
 ]

@@ -2,8 +2,11 @@
 
 import json
 import os
+import struct
 import subprocess
 import sys
+from base64 import b64encode
+from binascii import crc32
 from pathlib import Path
 
 import pytest
@@ -99,6 +102,23 @@ def error(kind="overloaded_error"):
 
 def sse(events):
     return "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode()
+
+
+def frame(headers, payload):
+    """One of Bedrock's binary frames."""
+    packed = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    data = struct.pack(">II", 16 + len(packed) + len(payload), len(packed))
+    data += struct.pack(">I", crc32(data)) + packed + payload
+    return data + struct.pack(">I", crc32(data))
+
+
+def bedrock(events):
+    headers = {":event-type": "chunk", ":message-type": "event"}
+    encoded = (b64encode(json.dumps(event).encode()) for event in events)
+    return b"".join(frame(headers, b'{"bytes":"%b"}' % event) for event in encoded)
 
 
 def chunked(data, size):

@@ -75,6 +75,7 @@ class MessageAccumulator:
         """Fold each of these events in turn."""
         if self._fault:
             self._fail(self._fault)
+        block_at = self.block_at
         for event in events:
             self.event_number += 1
             # Nearly every event only adds to a string. `_block_delta` checks the first of
@@ -82,9 +83,8 @@ class MessageAccumulator:
             try:
                 if event["type"] == "content_block_delta":
                     index, delta = event["index"], event["delta"]
-                    route = self.block_at[index].routes.get(delta["type"])
-                    if route and type(index) is int and len(event) + len(delta) == 5:
-                        field, buffer = route
+                    field, buffer = block_at[index].routes[delta["type"]]
+                    if type(index) is int and len(event) + len(delta) == 5:
                         buffer.write(delta[field])
                         continue
             except (LookupError, TypeError):

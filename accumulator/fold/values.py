@@ -23,7 +23,8 @@ def _finite(number: str | float) -> float:
     return value
 
 
-_decode = msgspec.json.Decoder().decode
+# Quick, but it refuses half a surrogate pair, which JSON allows. `parse_json` takes that too.
+parse_plain_json = msgspec.json.Decoder().decode
 standard_decoder = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
@@ -31,9 +32,8 @@ def parse_json(data: bytes | bytearray | str) -> Any:
     """Parse strictly. Raises ValueError if `data` is not JSON."""
     try:
         try:
-            return _decode(data)
+            return parse_plain_json(data)
         except ValueError:
-            # JSON allows half of a surrogate pair in a string; msgspec does not.
             text = data if isinstance(data, str) else data.decode("utf-8", "surrogatepass")
             return standard_decoder.decode(text)
     except RecursionError:
@@ -77,15 +77,16 @@ def too_deep() -> InvalidStream:
 def required(holder: Mapping[str, Any], key: str, kind: type[T]) -> T:
     """The value at `key`, which must be of this kind."""
     value = holder.get(key)
-    if not isinstance(value, kind) or isinstance(value, bool):
-        found = f"{json.dumps(value):.60}" if key in holder else "missing"
-        raise InvalidStream("wrong_type", f"{key!r} must be {_TYPE_NAMES[kind]}, but is {found}")
-    return value
+    if isinstance(value, kind) and type(value) is not bool:
+        return value
+    found = f"{json.dumps(value):.60}" if key in holder else "missing"
+    raise InvalidStream("wrong_type", f"{key!r} must be {_TYPE_NAMES[kind]}, but is {found}")
 
 
 def optional(holder: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
     """The value at `key`, which must be of this kind, null or absent."""
-    return None if holder.get(key) is None else required(holder, key, kind)
+    value = holder.get(key)
+    return value if value is None or type(value) is kind else required(holder, key, kind)
 
 
 def join_surrogates(text: str) -> str:

@@ -141,6 +141,6 @@ class Reader:
             error.partial = accumulator.snapshot()
         if error.code == "second_message":
             error.args = (error.code, f"{error.detail}; {_ADVICE_ON_LOGS}")
-        error.line = self.decoder.line or None
+        error.line = error.line or self.decoder.line or None
         self._fault = error
         raise error from self._cause

@@ -3,8 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from operator import length_hint
 from typing import Any
 
 import msgspec
@@ -14,6 +15,8 @@ from accumulator.fold.values import parse_json
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
 PIECE_BYTES = 64 * 1024
+
+_CR = ord("\r")
 
 Events = Iterator[Any]
 Listener = Callable[[str, str], None]  # Takes a code and what was found.
@@ -48,11 +51,15 @@ class BaseDecoder(ABC):
         self.max_event_bytes = max_event_bytes
         self.on_fault = on_fault
         self.on_deviation = on_deviation
-        self.line = 0  # Where the latest event or fault stands; 0 in a format without lines.
-        self.lines_read = 0
+        self.lines_fed = 0
         self.ended_inside_event = False
         # In small pieces memory stays low, and only an event that spans two can be too large.
         self._piece_bytes = max(1, min(PIECE_BYTES, max_event_bytes))
+
+    @property
+    def line(self) -> int:
+        """The line of the latest event or fault, or 0 where the format has no lines."""
+        return 0
 
     def feed(self, chunk: bytes) -> Events:
         """The events that this chunk completes."""
@@ -67,10 +74,12 @@ class BaseDecoder(ABC):
     @abstractmethod
     def _feed(self, piece: bytes) -> Events: ...
 
-    def check_size(self, size: int) -> None:
+    def check_size(self, size: int, line: int | None = None) -> None:
         if size > self.max_event_bytes:
             limit = f"{self.max_event_bytes:,} bytes, max_event_bytes"
-            raise InvalidStream("too_large", f"an event is larger than the limit of {limit}")
+            error = InvalidStream("too_large", f"an event is larger than the limit of {limit}")
+            error.line = line
+            raise error
 
     def _parse(self, data: bytes, *, is_last: bool = False) -> Events:
         """The event that `data` spells, if it spells one."""
@@ -111,26 +120,38 @@ class LineDecoder(BaseDecoder):
 
     _unfinished: bytes | bytearray = b""  # The line that has no end yet.
     _after_cr = False
+    _unread: Iterator[bytes] = iter(())
 
-    def _split(self, piece: bytes) -> Iterator[tuple[int, bytes]]:
-        """The lines that this piece completes, numbered."""
-        if piece:
-            skip_lf, self._after_cr = self._after_cr, piece[-1] == 13
-            if skip_lf:  # A CRLF was split between two chunks.
-                piece = piece.removeprefix(b"\n")
-        if b"\r" in piece:
+    @property
+    def lines_read(self) -> int:
+        # Worked out when asked for, because counting line by line would take a tenth of the time.
+        return self.lines_fed - length_hint(self._unread)
+
+    @abstractmethod
+    def _read(self, lines: Iterable[bytes]) -> Events: ...
+
+    def _feed(self, piece: bytes) -> Events:
+        if self._after_cr and piece:  # A CRLF may have been split between two chunks.
+            self._after_cr, piece = False, piece.removeprefix(b"\n")
+        if _CR in piece:
+            self._after_cr = piece[-1] == _CR
             piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         lines = piece.split(b"\n")
         if self._unfinished:
             self._unfinished += lines[0]
-            if len(self._unfinished) > self.max_event_bytes:
-                self.line = self.lines_read + 1
-                self.check_size(len(self._unfinished))
+            self.check_size(len(self._unfinished), self.lines_fed + 1)
             if len(lines) == 1:
                 return iter(())
             lines[0] = bytes(self._unfinished)
-        self._unfinished = bytearray(lines.pop())
-        if lines and not self.lines_read:
+        rest = lines.pop()
+        self._unfinished = rest and bytearray(rest)
+        if lines and not self.lines_fed:
             lines[0] = lines[0].removeprefix(BOM_UTF8)
-        self.lines_read += len(lines)
-        return enumerate(lines, self.lines_read - len(lines) + 1)
+        self.lines_fed += len(lines)
+        self._unread = iter(lines)
+        return self._read(self._unread)
+
+    def _end_line(self) -> Events:
+        """At the end of the input, read a last line that has no end."""
+        self._after_cr = False
+        return self._feed(b"\n" if self._unfinished else b"")

@@ -93,8 +93,10 @@ class Decoder:
 
     def close(self) -> Events:
         """The input has ended: the last event, if it is whole but for its terminator."""
-        self.head += self._first_bytes or b""
-        return self._reader.close()
+        if self._first_bytes:  # The whole input is shorter than a BOM.
+            self.head = self._first_bytes
+            yield from self._find_data(self.head)
+        yield from self._reader.close()
 
     def _find_data(self, piece: bytes) -> Events:
         above = self._above_data
@@ -105,5 +107,5 @@ class Decoder:
             return iter(())
         self.format, self._above_data = found.lastgroup, bytearray()
         self._reader = _DECODERS[self.format](*self._arguments)
-        self._reader.lines_read = len(above[: found.start()].splitlines())
+        self._reader.lines_fed = len(above[: found.start()].splitlines())
         return self._reader.feed(bytes(above[found.start() :]))

@@ -1,6 +1,7 @@
 """Events saved as JSON: one a line, or in an array, or pretty-printed one after another."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from accumulator.fold.values import parse_json
@@ -12,27 +13,31 @@ class JSONLinesDecoder(LineDecoder):
 
     # A line that is cut short is the end of the input, unless another line follows it.
     _cut_line: tuple[bytes, ValueError] | None = None
+    _cut_at = 0
 
-    def _feed(self, piece: bytes) -> Events:
-        for number, line in self._split(piece):
+    @property
+    def line(self) -> int:
+        return self._cut_at if self._cut_line else self.lines_read
+
+    def _read(self, lines: Iterable[bytes]) -> Events:
+        for line in lines:
             if not line or line.isspace():
                 continue
             if self._cut_line:
                 self._not_json(*self._cut_line)
                 self._cut_line = None
-            self.line = number
             try:
                 event = parse_json(line)
             except ValueError as error:
                 if is_cut_short(line):
-                    self._cut_line = line, error
+                    self._cut_line, self._cut_at = (line, error), self.lines_read
                 else:
                     self._not_json(line, error)
             else:
                 yield event
 
     def close(self) -> Events:
-        yield from self._feed(b"\n")
+        yield from self._end_line()
         self.ended_inside_event = self._cut_line is not None
 
 
@@ -52,6 +57,11 @@ class JSONArrayDecoder(BaseDecoder):
         self._position = 0  # How far that object has been scanned.
         self._depth = 0
         self._in_string = False
+        self._line = 0
+
+    @property
+    def line(self) -> int:
+        return self._line
 
     def _feed(self, piece: bytes) -> Events:
         buffer = self._buffer
@@ -73,10 +83,10 @@ class JSONArrayDecoder(BaseDecoder):
         start = self._buffer.find(b"{")
         gap = self._take(len(self._buffer) if start < 0 else start)
         if junk := gap[_match_end(_TO_OBJECT, gap, 0) :]:
-            self.line = self.lines_read + 1 - junk.count(b"\n")
+            self._line = self.lines_fed + 1 - junk.count(b"\n")
             self.on_fault("not_json", "something other than an object stands among the events")
         if start >= 0:
-            self.line, self._position, self._depth = self.lines_read + 1, 1, 1
+            self._line, self._position, self._depth = self.lines_fed + 1, 1, 1
         return start >= 0
 
     def _find_end(self) -> int:
@@ -99,7 +109,7 @@ class JSONArrayDecoder(BaseDecoder):
     def _take(self, size: int) -> bytes:
         taken = bytes(self._buffer[:size])
         del self._buffer[:size]
-        self.lines_read += taken.count(b"\n")
+        self.lines_fed += taken.count(b"\n")
         return taken
 
 

@@ -5,97 +5,95 @@ trimmed or filtered, so the blank line is not insisted on: once an event's data 
 JSON, the end of the input or the beginning of another event ends it as well.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
-from accumulator.fold.values import parse_json
+from accumulator.fold.values import parse_json, parse_plain_json
 from accumulator.wire.base import Events, LineDecoder, is_cut_short
-
-_NOTHING = object()
 
 
 class SSEDecoder(LineDecoder):
     """Reads `text/event-stream`."""
 
-    _name = b""
-    _data: bytes | bytearray | None = None  # A bytearray once it has several lines.
-    _checked_name: bytes | None = None  # The latest name and type to have been compared.
-    _checked_type = ""
+    _name = ""
+    _data: bytes | bytearray = b""  # A bytearray once it has several lines.
+    _last_name = b"", ""  # The latest event line and its name. The next is likely the same.
     _has_reported_name = False
 
-    def _feed(self, piece: bytes) -> Events:
+    @property
+    def line(self) -> int:
+        return max(self.lines_read - 1, 0)  # An event is yielded at the line after its last.
+
+    def _read(self, lines: Iterable[bytes]) -> Events:
         name, data = self._name, self._data
-        for number, line in self._split(piece):
+        name_line, last_name = self._last_name
+        for line in lines:
             if not line:
-                if (name or data is not None) and (
-                    event := self._event(name, data)
-                ) is not _NOTHING:
-                    yield event
-                name, data = b"", None
-                continue
-            field, _, value = line.partition(b":")
-            if data is not None and _begins_another(name, data, field, value):
-                if (event := self._event(name, data)) is not _NOTHING:
-                    yield event
-                name, data = b"", None
-            if field == b"data":
-                if data is None:
-                    data, self.line = value, number
+                try:
+                    event = parse_plain_json(data)
+                    if event["type"] != name:
+                        self._check_name(name, event)
+                except (ValueError, LookupError, TypeError, RecursionError):
+                    yield from self._unusual_event(name, bytes(data))
                 else:
-                    data = data if isinstance(data, bytearray) else bytearray(data)
-                    data += b"\n" + value
-                    self.check_size(len(data))
-            elif field == b"event":
-                name = value
-                if data is None:
-                    self.line = number
-            # Comments, `id`, `retry` and unknown fields say nothing about the message.
+                    yield event
+                name, data = "", b""
+            elif line == name_line and not data:
+                name = last_name
+            else:
+                field, _, value = line.partition(b":")
+                if data and _begins_another(name, data, field, value):
+                    self._name, self._data = name, data
+                    yield from self._read([b""])  # The blank line that is missing.
+                    name, data = "", b""
+                if field == b"data":
+                    data = self._joined(data, value) if data else value or b" "
+                elif field == b"event":
+                    name = _text(value)
+                    name_line, last_name = self._last_name = line, name
+                # Comments, `id`, `retry` and unknown fields say nothing about the message.
         self._name, self._data = name, data
 
     def close(self) -> Events:
         last_line = bytes(self._unfinished)
-        if last_line:
+        yield from self._end_line()
+        if self._data or self._name or (last_line and b"event:".startswith(last_line)):
+            if is_cut_short(bytes(self._data)):
+                self.ended_inside_event, self._name, self._data = True, "", b""
             yield from self._feed(b"\n")
-        if self._data is not None and not is_cut_short(bytes(self._data)):
-            yield from self._feed(b"\n\n")
-        elif (
-            self._data is not None or self._name or (last_line and b"event:".startswith(last_line))
-        ):
-            self.ended_inside_event = True
 
-    def _event(self, name: bytes, data: bytes | bytearray | None) -> Any:
-        """The event that these fields make, or `_NOTHING`."""
+    def _joined(self, data: bytes | bytearray, value: bytes) -> bytearray:
+        data = data if isinstance(data, bytearray) else bytearray(data)
+        data += b"\n" + value.removeprefix(b" ")
+        self.check_size(len(data))
+        return data
+
+    def _unusual_event(self, name: str, data: bytes) -> Events:
+        """What the quick parser refused: no data at all, half a surrogate pair, or a fault."""
+        if not (name or data):
+            return
         try:
-            event = parse_json(data or b"")
+            event = parse_json(data)
         except ValueError as error:
-            return self._without_json(_text(name), bytes(data or b""), error)
-        try:
-            if event["type"] == self._checked_type and name == self._checked_name:
-                return event
-        except (KeyError, TypeError):
-            pass
-        if isinstance(event, dict):
-            self._check_name(name, event)
-        return event
-
-    def _without_json(self, name: str, data: bytes, error: ValueError) -> Any:
-        if not data.strip():
-            self.on_deviation("missing_data", f"the event {name!r:.60} has no data")
-        elif name == "error":  # Proxies report errors in plain text too.
-            return {"type": "error", "error": {"message": _text(data)}}
+            if not data.strip():
+                self.on_deviation("missing_data", f"the event {name!r:.60} has no data")
+            elif name == "error":  # Proxies report errors in plain text too.
+                yield {"type": "error", "error": {"message": _text(data)}}
+            else:
+                self._not_json(data, error)
         else:
-            self._not_json(data, error)
-        return _NOTHING
+            if isinstance(event, dict):
+                self._check_name(name, event)
+            yield event
 
-    def _check_name(self, raw_name: bytes, event: dict[str, Any]) -> None:
+    def _check_name(self, name: str, event: dict[str, Any]) -> None:
         """The name should repeat the type. Where they differ, the data is believed."""
-        name, kind = _text(raw_name), event.get("type")
+        kind = event.get("type")
         if kind is None:
             if name:
-                self.on_deviation("missing_type", f"the data of the event {name!r} has no type")
+                self.on_deviation("missing_type", f"the data of {name!r:.60} has no type")
                 event["type"] = name
-            return
-        self._checked_name, self._checked_type = raw_name, kind
-        if name != kind and not self._has_reported_name:
+        elif name != kind and not self._has_reported_name:
             self._has_reported_name = True  # A server that does this once does it every time.
             if name:
                 self.on_deviation("wrong_event_name", f"{kind!r:.60} is sent as {name!r:.60}")
@@ -103,13 +101,13 @@ class SSEDecoder(LineDecoder):
                 self.on_deviation("missing_event_name", f"{kind!r:.60} has no event line")
 
 
-def _begins_another(name: bytes, data: bytes | bytearray, field: bytes, value: bytes) -> bool:
+def _begins_another(name: str, data: bytes | bytearray, field: bytes, value: bytes) -> bool:
     """Whether this line cannot belong to the event before it, though no blank line came."""
     if field == b"event":
         return bool(name)
     if field != b"data" or not value.strip() or isinstance(data, bytearray):
         return False
-    return not is_cut_short(data) and name.strip() != b"error"
+    return not is_cut_short(data) and name != "error"
 
 
 def _text(value: bytes) -> str:

@@ -1,0 +1,91 @@
+"""Streams as people save them, and files that are no streams."""
+
+import gzip
+import json
+
+import pytest
+
+from accumulator import IncompleteStream, InvalidStream, StreamError, accumulate
+from tests.support import call, end, fold_bytes, message, sse, start, text
+
+EVENTS = [start(), *text(0, 'Tromsø {"} \\', "😀\u2028"), *call(1, '{"q"', ":1}"), *end()]
+BODY = message(
+    {"type": "text", "text": 'Tromsø {"} \\😀\u2028'},
+    {"type": "tool_use", "id": "toolu_1", "name": "find", "input": {"q": 1}},
+)
+LINES = [json.dumps(event, ensure_ascii=False) + "\n" for event in EVENTS]
+WRAPPED = [json.dumps({"type": "stream_event", "event": event}) + "\n" for event in EVENTS]
+
+FORMATS = {
+    "sse": sse(EVENTS).decode(),
+    "grep": "".join(f"data: {line}" for line in LINES),
+    "lines": "".join(LINES),
+    "claude_code": '{"type":"system"}\n' + "".join(WRAPPED) + '{"type":"result"}\n',
+    "array": json.dumps(EVENTS, ensure_ascii=False),
+    "indented_array": json.dumps(EVENTS, indent=2),
+    "jq": "\n".join(json.dumps(event, indent=2) for event in EVENTS),
+    "body": json.dumps(BODY),
+    "indented_body": json.dumps(BODY, indent=2),
+}
+SAVINGS = {
+    "clean": str.encode,
+    "trimmed": lambda text: text.rstrip().encode(),
+    "blank_lines": lambda text: f"\n\n{text}\n\n".replace("\n\n", "\n\n\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "curl_i": lambda text: f"HTTP/2 200\r\nrequest-id: req_1\r\n\r\n{text}".encode(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_however_saved_gives_the_body(name, saving):
+    assert fold_bytes(SAVINGS[saving](FORMATS[name])) == BODY
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_capture_cut_at_any_byte_is_incomplete_or_whole(name):
+    data = FORMATS[name].encode()
+    for length in range(len(data)):
+        try:
+            assert accumulate(data[:length]) == BODY
+        except IncompleteStream:
+            assert b"message_stop" not in data[:length]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (b"", "is empty"),
+        (b"<!DOCTYPE html>\n<title>502</title>", "HTML page"),
+        (b'data: {"object":"chat.completion.chunk","choices":[]}\n\ndata: [DONE]\n\n', "OpenAI"),
+        (b'event: response.created\ndata: {"type":"response.created"}\n\n', "OpenAI"),
+        (b"HTTP/1.1 502 Bad Gateway\r\n\r\nno upstream", "HTTP 502"),
+        (gzip.compress(sse(EVENTS), mtime=0), "gzip"),
+        (b'{"type":"assistant","message":{}}\n', "--include-partial-messages"),
+        (b'{"model":"m","messages":[]}', "neither an event nor a message"),
+        (sse(EVENTS).splitlines(), "without line ends"),
+        ("captures/reply.sse", "file's name"),
+        (b"Dear diary,\ntoday", "begins 'Dear diary"),
+        (sse(EVENTS * 2), "accumulate_all"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_error_names_what_the_input_was(source, cause):
+    with pytest.raises(StreamError, match=cause):
+        accumulate(source)
+
+
+@pytest.mark.parametrize(("name", "line"), [("sse", 10), ("lines", 5), ("indented_array", 28)])
+def test_an_error_gives_the_line_of_the_file(name, line):
+    broken = FORMATS[name].replace('"text_delta"', '"thinking_delta"', 1)
+    with pytest.raises(InvalidStream) as caught:
+        fold_bytes(f"HTTP/2 200\r\n\r\n{broken}".encode())
+    assert (caught.value.event_number, caught.value.line) == (3, line)
+
+
+def test_bad_data_counts_until_message_stop():
+    with pytest.raises(InvalidStream):
+        fold_bytes(sse(EVENTS[:-1]) + b"data: oops\n\n")
+    assert fold_bytes(sse(EVENTS) + b"data: oops\n\n") == BODY

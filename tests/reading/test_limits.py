@@ -1,0 +1,66 @@
+"""Hostile input is refused, and ordinary input is folded, in bounded memory."""
+
+import json
+import tracemalloc
+from itertools import chain, repeat
+
+import pytest
+
+from accumulator import InvalidStream, accumulate
+from tests.support import bedrock, call, end, run_command, sse, start, text
+
+DEEP = b"[" * 100_000 + b"]" * 100_000
+EVENTS = [start(), {"type": "ping"}, *text(0, "a", "b"), *end()]
+
+
+def with_one_gigabyte():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+
+
+@pytest.mark.parametrize("at", range(len(EVENTS)))
+def test_deep_nesting_is_refused_in_any_event(at):
+    events = [*EVENTS[:at], EVENTS[at] | {"x": "deep"}, *EVENTS[at + 1 :]]
+    for layout in sse(events), json.dumps(events).encode():
+        with pytest.raises(InvalidStream) as caught:
+            accumulate(layout.replace(b'"deep"', DEEP))
+        assert (caught.value.code, caught.value.event_number) == ("too_deep", at + 1)
+
+
+@pytest.mark.parametrize("reason", ["tool_use", "max_tokens"])
+def test_deep_nesting_is_refused_in_tool_input(reason):
+    with pytest.raises(InvalidStream, match="nested"):
+        accumulate([start(), *call(0, '{"a":' + DEEP.decode()), *end(reason)])
+
+
+@pytest.mark.parametrize("opening", [b"", b"data: ", b'{"a":"', b'[{"a":"'])
+def test_a_line_without_an_end_is_refused_under_a_memory_cap(opening):
+    pytest.importorskip("resource")
+    result = run_command("fold", stdin=opening + b"x" * 80_000_000, preexec_fn=with_one_gigabyte)
+    assert (result.returncode, b"too_large" in result.stderr) == (5, True)
+
+
+@pytest.mark.parametrize("encode", [sse, bedrock, json.dumps])
+def test_the_size_of_an_event_can_be_limited(encode):
+    data = encode([start(), *text(0, "a" * 1000), *end()])
+    assert accumulate(data, max_event_bytes=2000)["content"][0]["text"] == "a" * 1000
+    with pytest.raises(InvalidStream) as caught:
+        accumulate(data, max_event_bytes=1000)
+    assert (caught.value.code, caught.value.event_number) == ("too_large", 3)
+
+
+def test_many_data_lines_count_toward_the_limit():
+    with pytest.raises(InvalidStream, match="larger than"):
+        accumulate(chain([b"data: [\n"], repeat(b"data: 1,\n")), max_event_bytes=1000)
+
+
+def test_memory_follows_the_message_not_the_number_of_deltas():
+    opening, piece, closing = text(0, "é")
+    chunks = [sse([start(), opening]), *[sse([piece] * 100)] * 2000, sse([closing, *end()])]
+    tracemalloc.start()
+    size = len(accumulate(chunks)["content"][0]["text"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert size == 200_000
+    assert peak < 5 * size + 10_000_000
