@@ -1,0 +1,1 @@
+"""Runs that take minutes or hours: `make fuzz` and `make mutate`."""

@@ -1,0 +1,160 @@
+"""What the fuzzer calls. Each target takes any bytes, and fails if a promise is broken.
+
+Not crashing is the least of those promises: chunks must not matter, and where the standard
+library can read the input, we must read the same.
+"""
+
+import base64
+import json
+import struct
+from binascii import crc32
+from contextlib import suppress
+from functools import partial
+
+from accumulator import InvalidStream, StreamError, accumulate_all, check
+from accumulator.wire import BedrockDecoder, JSONArrayDecoder, JSONLinesDecoder, SSEDecoder
+from tests.support import WEATHER, call, chunked, end, error, outcome, sse, start, text
+
+EVENTS = [start(), *text(0, "é\n", "\ud83d", "\ude00"), *call(1, '{"a": [1', ".5]}"), *end()]
+CHUNK_HEADERS = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05event"
+ERROR_HEADERS = b"\x0d:message-type\x07\x00\x09exception\x0f:exception-type\x07\x00\x04busy"
+
+
+def decoded(decoder_type, chunks):
+    """The events that a decoder finds, and all else that it says, in order and with lines."""
+    events, told = [], []
+
+    def note(code, detail):
+        told.append((code, decoder.line, len(events)))
+
+    def refuse(code, detail):
+        raise InvalidStream(code, detail)
+
+    decoder = decoder_type(on_fault=refuse, on_deviation=note)
+    try:
+        for found in *(partial(decoder.feed, chunk) for chunk in chunks), decoder.close:
+            for event in found():
+                events.append(event)
+                note("event", "")
+        told.append(decoder.ended_inside_event)
+    except InvalidStream as fault:
+        note(fault.code, "")
+    return events, told
+
+
+def chunks_of(data):
+    return chunked(data, 1 + crc32(data) % (len(data) // 20 + 5))
+
+
+def events_however_chunked(decoder_type, data):
+    whole = decoded(decoder_type, [data])
+    assert repr(decoded(decoder_type, chunks_of(data))) == repr(whole)
+    return whole[0]
+
+
+def standard_json(data):
+    """Raises ValueError unless this is strict JSON that is nested no more than a little."""
+    if data.count(b"[") + data.count(b"{") > 150:
+        raise ValueError("perhaps too deep")
+    value = json.loads(data.decode())
+    json.dumps(value, allow_nan=False)
+    # A later member of the same name may have hidden a NaN or a 1e999.
+    json.loads(data, parse_constant=int, parse_float=lambda number: int(float(number) * 0))
+    return value
+
+
+def standard_sse_data(data):
+    """The data of each event, read as the HTML standard says. Every event must be ended."""
+    found, lines, names = [], [], 0
+    for line in data.removeprefix(b"\xef\xbb\xbf").splitlines():
+        field, _, value = line.partition(b":")
+        names += field == b"event"
+        if names > 1:
+            raise ValueError("we take a second name for the next event")
+        if field == b"data":
+            lines.append(value.removeprefix(b" "))
+        elif not line:
+            found += [b"\n".join(lines)] if lines else []
+            lines, names = [], 0
+    if lines:
+        raise ValueError("the standard drops the last event, and we do not")
+    return found
+
+
+def fuzz_sse(data):
+    events = events_however_chunked(SSEDecoder, data)
+    with suppress(ValueError):
+        expected = [standard_json(one) for one in standard_sse_data(data)]
+        # Where the data has no type, we take the event's name for it.
+        if all(isinstance(one, dict) and one.get("type") for one in expected):
+            assert repr(events) == repr(expected)
+
+
+def fuzz_lines(data):
+    events = events_however_chunked(JSONLinesDecoder, data)
+    with suppress(ValueError):
+        expected = [standard_json(line) for line in data.splitlines() if line.strip()]
+        assert repr(events) == repr(expected)
+
+
+def fuzz_array(data):
+    events = events_however_chunked(JSONArrayDecoder, data)
+    with suppress(ValueError):
+        expected = standard_json(data)
+        if isinstance(expected, list) and all(isinstance(one, dict) for one in expected):
+            assert repr(events) == repr(expected)
+
+
+def frame(headers, payload):
+    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    body = prelude + struct.pack(">I", crc32(prelude)) + headers + payload
+    return body + struct.pack(">I", crc32(body))
+
+
+def event_frame(data):
+    return frame(CHUNK_HEADERS, b'{"bytes":"%b"}' % base64.b64encode(data))
+
+
+def fuzz_bedrock(data):
+    """No fuzzer guesses a CRC, so the input is also tried inside frames that are sound."""
+    events_however_chunked(BedrockDecoder, data)
+    headers, _, payload = data.partition(b"|")
+    events_however_chunked(BedrockDecoder, frame(headers, payload) * 2)
+    events = events_however_chunked(BedrockDecoder, event_frame(payload) * 2)
+    with suppress(ValueError):
+        assert repr(events) == repr([standard_json(payload)] * 2)
+
+
+def fuzz_any(data):
+    """The decoder that recognises the format, with the fold behind it."""
+    assert repr(outcome(chunks_of(data))) == repr(outcome(data))
+    check(data)
+    with suppress(StreamError):
+        list(accumulate_all(data))
+
+
+def seeds():
+    lines = [json.dumps(event).encode() for event in EVENTS]
+    wrapped = [b'{"type":"stream_event","event":%b}' % line for line in lines]
+    by_format = {
+        "sse": [WEATHER.read_bytes(), sse(EVENTS), sse([error()]).replace(b"\n", b"\r\n")],
+        "lines": [b"\n".join(lines), b"\r\n".join(wrapped)],
+        "array": [json.dumps(EVENTS, indent=1).encode(), json.dumps(EVENTS[:2]).encode()],
+        "bedrock": [
+            b"".join(map(event_frame, lines)),
+            ERROR_HEADERS + b'|{"message":"Busy"}',
+            CHUNK_HEADERS + b'|{"bytes":"e30="}',
+            b"|" + lines[0],
+        ],
+    }
+    saved = [b"HTTP/2 200\r\nx: y\r\n\r\n" + sse(EVENTS), sse(EVENTS).decode().encode("utf-16")]
+    return by_format | {"any": [seed for some in by_format.values() for seed in some] + saved}
+
+
+TARGETS = {
+    "sse": fuzz_sse,
+    "lines": fuzz_lines,
+    "array": fuzz_array,
+    "bedrock": fuzz_bedrock,
+    "any": fuzz_any,
+}
