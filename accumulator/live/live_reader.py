@@ -88,9 +88,13 @@ class LiveReader:
             yield from self._unfinished.pop(block).stop()
 
     def _may_yet_be_cut(self, block: Block) -> bool:
-        """A call without arguments looks like one that the token limit cut before its input."""
+        """Whether the stop reason could still change what the block's last chunk says."""
         accumulator = self._accumulator
-        if not block.is_call or block.has_input or block is not accumulator.blocks[-1]:
+        if not block.is_call or block is not accumulator.blocks[-1]:
+            return False
+        # A call without arguments looks like one that was cut before its input. A client's bad
+        # input is an error either way, but a server's is shown, and a cut would change it.
+        if block.has_input and (block.type == "tool_use" or not block.invalid_input):
             return False
         if not accumulator.has_stop_reason or accumulator.body is None:
             return True

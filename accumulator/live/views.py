@@ -48,12 +48,6 @@ class View:
     def stop(self) -> Iterator[Chunk]:
         yield BlockChunk(self.index, msgspec.to_builtins(self.block.fields))
 
-    def _whole_characters(self, piece: str) -> str:
-        """Hold back the first half of a surrogate pair, which could not be printed."""
-        piece = join_surrogates(self._half_pair + piece)
-        self._half_pair = piece[-1] if "\ud800" <= piece[-1:] <= "\udbff" else ""
-        return piece[:-1] if self._half_pair else piece
-
 
 class TextView(View):
     delta_type, field = "text_delta", "text"
@@ -66,7 +60,7 @@ class TextView(View):
 
     def grow(self, piece: str) -> Sequence[Chunk]:
         if self._half_pair or not piece.isascii():
-            piece = self._whole_characters(piece)
+            piece, self._half_pair = whole_characters(self._half_pair + piece)
         return (self._chunk(self.index, piece),) if piece else ()
 
     def other_delta(self, delta: Any) -> Iterator[Chunk]:
@@ -103,7 +97,7 @@ class CallView(View):
 
     def grow(self, piece: str) -> Sequence[Chunk]:
         if self._half_pair or not piece.isascii():
-            piece = self._whole_characters(piece)
+            piece, self._half_pair = whole_characters(self._half_pair + piece)
         return [
             ToolCallPreviewChunk(self.index, self.id, one.path, one.piece, one.appends, one)
             for one in self.parser.feed(piece)
@@ -125,3 +119,9 @@ def view_of(block: Block, index: int, max_depth: int, *, server_previews: bool) 
     if block.type == "tool_use" or (server_previews and block.type in CALL_TYPES):
         return CallView(block, index, max_depth)
     return {"text": TextView, "thinking": ThinkingView}.get(block.type, View)(block, index)
+
+
+def whole_characters(text: str) -> tuple[str, str]:
+    """What can be shown of a growing text, and the half of a surrogate pair that must wait."""
+    text = join_surrogates(text)
+    return (text[:-1], text[-1]) if "\ud800" <= text[-1:] <= "\udbff" else (text, "")
