@@ -16,7 +16,7 @@ import pytest
 from accumulator.serve import ReplayServer, Reply
 from tests.support import ROOT, WEATHER, message
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), ROOT / "fixtures/README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(
     r"^```(?P<language>python|console)\n(?P<code>.*?)^```\n(?:\n?```text\n(?P<output>.*?)^```)?",
     re.MULTILINE | re.DOTALL,
@@ -48,7 +48,7 @@ def readers_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples(page, readers_folder, monkeypatch):
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, module.__name__, module)
@@ -65,7 +65,7 @@ def test_examples(page, readers_folder, monkeypatch):
             assert run.returncode == 0, example["code"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8"))
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
