@@ -1,0 +1,80 @@
+"""Reports for programs: JSON, and JUnit XML."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+from accumulator.conformance.results import OUTCOMES, Result, Run
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def json_report(runs: Sequence[Run]) -> dict[str, Any]:
+    return {
+        "passed": all(run.has_passed for run in runs),
+        "adapters": list(map(_adapter, runs)),
+        "results": [_result(run, result) for run in runs for result in run.results],
+    }
+
+
+def _adapter(run: Run) -> dict[str, Any]:
+    counts = {level: run.counts(level) for level in ("required", "advisory")}
+    return {
+        "name": run.name,
+        "versions": run.versions,
+        "graded_by": "echo" if run.is_echoed else "body",
+        "passed": run.has_passed,
+    } | {level: {name: found[name] for name in OUTCOMES} for level, found in counts.items()}
+
+
+def _result(run: Run, result: Result) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "adapter": run.name,
+        "case": result.case.name,
+        "level": result.case.level,
+        "status": result.status,
+        "only_added_nulls": result.verdict.only_added_nulls,
+        "known": result.is_known,
+    }
+    if result.status != "pass":
+        entry["reason"] = result.verdict.reason
+    if result.has_failed:
+        differences = json.dumps([found.to_json() for found in result.verdict.differences])
+        entry |= {
+            "rule": result.case.rule,
+            # An adapter may have sent NaN, which would make the report no JSON.
+            "differences": json.loads(differences, parse_constant=str),
+            "repeat": run.repeat(result),
+        }
+    return entry
+
+
+def junit_report(runs: Sequence[Run]) -> str:
+    """Only what fails the run is a failure: an advisory or known one shows as skipped."""
+    root = ElementTree.Element("testsuites")
+    for run in runs:
+        suite = ElementTree.SubElement(root, "testsuite", name=run.name)
+        suite.extend([_test_case(run, result) for result in run.results])
+        suite.set("tests", str(len(run.results)))
+        for total, tag in ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"):
+            suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
+        suite.set("time", f"{sum(result.seconds for result in run.results):.3f}")
+    ElementTree.indent(root)
+    text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _test_case(run: Run, result: Result) -> ElementTree.Element:
+    case, seconds = result.case, f"{result.seconds:.3f}"
+    test = ElementTree.Element("testcase", classname=run.name, name=case.name, time=seconds)
+    if result.status == "skip":
+        ElementTree.SubElement(test, "skipped", message=result.verdict.reason)
+    elif result.has_failed:
+        tag, message = "error" if result.status == "crash" else "failure", result.details()[0]
+        if not result.fails_run:
+            tag, message = "skipped", f"{'known' if result.is_known else 'advisory'}: {message}"
+        text = "\n".join([*result.explanation(), run.repeat(result)])
+        ElementTree.SubElement(test, tag, message=message).text = text
+    return test

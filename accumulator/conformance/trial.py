@@ -1,0 +1,99 @@
+"""One case as a pytest test: what the `conformance` fixture gives."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pytest
+
+from accumulator.conformance.cases import Case, load_cases
+from accumulator.conformance.judge import Verdict, judge
+from accumulator.conformance.minimal import events_of
+from accumulator.conformance.results import Result
+from accumulator.conformance.selection import matches, parse_known_failures, select
+from accumulator.conformance.session import AlwaysStreamed
+from accumulator.fold.errors import InvalidStream
+from accumulator.serve import ReplayServer
+
+Takes = Literal["text", "bytes", "events", "base_url"]
+
+
+def chosen_cases(
+    *patterns: str,
+    exclude: str | Iterable[str] = (),
+    level: str | None = None,
+    cases: str | Path | Iterable[str | Path] = (),
+) -> list[Case]:
+    """The cases that the arguments of the `conformance` mark choose."""
+    folders = [cases] if isinstance(cases, (str, Path)) else cases
+    excluded = [exclude] if isinstance(exclude, str) else list(exclude)
+    return select(load_cases(*folders), patterns, excluded, level)
+
+
+@dataclass(frozen=True)
+class Trial:
+    case: Case
+
+    def check(
+        self,
+        fold: Callable[[Any], Any],
+        *,
+        takes: Takes = "text",
+        waive_nulls: bool = False,
+        known_failures: str | Path | Iterable[str] = (),
+    ) -> None:
+        """Fail unless `fold` returns the body of the case, or raises where there is none.
+
+        `fold` may be async. `known_failures` is a list of patterns, or the path of one. Known
+        and advisory failures are reported as expected failures.
+        """
+        __tracebackhide__ = True
+        if isinstance(known_failures, (str, Path)):
+            known_failures = parse_known_failures(Path(known_failures).read_bytes(), known_failures)
+        with self._input(takes) as given:
+            verdict = self._judge(fold, given)
+        is_known = matches(self.case.name, known_failures)
+        result = Result(self.case, verdict, waive_nulls=waive_nulls, is_known=is_known)
+        if result.fails_run:
+            pytest.fail("\n".join(result.explanation()), pytrace=False)
+        if result.has_failed:
+            pytest.xfail(f"{'known' if is_known else 'advisory'}: {result.details()[0]}")
+
+    def _judge(self, fold: Callable[[Any], Any], given: object) -> Verdict:
+        try:
+            body = fold(given)
+            if inspect.iscoroutine(body):
+                body = asyncio.run(body)
+        except Exception as error:
+            place = inspect.trace(0)[-1]
+            return judge(self.case, {"error": f"{error!r} at {place.filename}:{place.lineno}"})
+        if not isinstance(body, dict):
+            return Verdict("crash", f"the function must return a dict or raise, not {body!r:.80}")
+        try:
+            return judge(self.case, {"message": json.loads(json.dumps(body))})
+        except (TypeError, ValueError) as error:
+            return Verdict("crash", f"the body must be plain JSON: {error}")
+
+    @contextmanager
+    def _input(self, takes: Takes) -> Iterator[object]:
+        if takes == "base_url":
+            with ReplayServer(AlwaysStreamed(self.case.stream)) as server:
+                yield server.base_url
+        elif takes == "events":
+            yield _events(self.case)
+        elif takes in ("text", "bytes"):
+            yield self.case.sse if takes == "text" else self.case.stream
+        else:
+            raise ValueError(f"takes must be text, bytes, events or base_url, not {takes!r}")
+
+
+def _events(case: Case) -> list[Any]:
+    try:
+        return events_of(case)
+    except InvalidStream:
+        pytest.skip("the fault is in the bytes, which this function never sees")
