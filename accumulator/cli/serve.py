@@ -81,6 +81,8 @@ def command(
       accumulator serve reply.sse --status 529 --times 2 &
       ANTHROPIC_BASE_URL=http://127.0.0.1:8787 python app.py
     """
+    if faults["headers"] and faults["status"] is None:
+        raise click.UsageError("--header goes with --status")
     catalog = _given(files) if files else _bundled()
     if is_listing:
         say(json.dumps(catalog.names) if as_json else "\n".join(catalog.names))

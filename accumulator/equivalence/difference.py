@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 Path = tuple[str | int, ...]
 
+_canonical = json.JSONEncoder(sort_keys=True).encode
+
 _SHOWN, _CONTEXT = 80, 30  # Characters of a value, and of them before the first that differs.
 
 
@@ -58,7 +60,7 @@ class Difference(NamedTuple):
 
 def differences(expected: Any, actual: Any) -> list[Difference]:
     """Every place where two JSON values differ, sorted by place. Key order does not count."""
-    if json.dumps(expected, sort_keys=True) == json.dumps(actual, sort_keys=True):
+    if _is_same(expected, actual):
         return []  # The usual case, and far quicker than loading deepdiff.
     from deepdiff import DeepDiff
     from deepdiff.helper import notpresent
@@ -70,6 +72,7 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
         zip_ordered_iterables=True,
         threshold_to_diff_deeper=0,
         ignore_private_variables=False,  # Or it would skip keys such as "__typename".
+        custom_operators=[_Shortcuts()],
     )
     found = [
         Difference(
@@ -86,6 +89,26 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
 def to_pointer(path: Iterable[str | int]) -> str:
     """The JSON Pointer (RFC 6901) of a path."""
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+class _Shortcuts:
+    """Spares deepdiff a walk through equal parts, and a quadratic line diff of two texts."""
+
+    def match(self, level: Any) -> bool:
+        return True
+
+    def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
+        if _is_same(level.t1, level.t2):
+            return True
+        if isinstance(level.t1, (dict, list)):
+            return False
+        diff_instance.custom_report_result("changed", level)
+        return True
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    # Python takes 1 for 1.0 and for True, but JSON spells them differently.
+    return one == other and _canonical(one) == _canonical(other)
 
 
 def _spelled(value: Any) -> str:

@@ -1,0 +1,37 @@
+from click.testing import CliRunner
+
+from accumulator.cli import main
+from accumulator.serve import Reply
+from accumulator.to_events import to_events
+from tests.support import message
+
+ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+
+
+def said(words, **fields):
+    return {"type": "text", "text": words} | fields
+
+
+def called(tool_input, id="toolu_1", kind="tool_use"):
+    return {"type": kind, "id": id, "name": "find", "input": tool_input}
+
+
+def thought(signature):
+    return {"type": "thinking", "thinking": "Hm", "signature": signature}
+
+
+def two_faced(body, streamed):
+    """A reply whose stream folds into `streamed`, and whose unstreamed body is `body`."""
+    return Reply(to_events(streamed), body=body)
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+def run_against(server, *arguments):
+    common = "--base-url", server.base_url, "--model", "m", "--only", "text"
+    return run("equivalence", *common, *arguments)
+
+
+HELLO = message(said("Hello"))

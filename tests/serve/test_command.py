@@ -1,0 +1,110 @@
+import json
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import anthropic
+import pytest
+from click.testing import CliRunner
+
+from accumulator import FailedStream, IncompleteStream, accumulate
+from accumulator.cli import main
+from accumulator.conformance.cases import load_case
+from accumulator.equivalence.pair import Pair
+from tests.support import WEATHER, end, message, sse, start, text
+
+ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+
+
+@contextmanager
+def serving(*arguments):
+    """A client of the running command, and the command's output."""
+    command = [sys.executable, "-m", "accumulator", "serve", "--port", "0", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            line = process.stdout.readline()
+            url = json.loads(line)["base_url"] if "--json" in arguments else line.split()[-1]
+            with anthropic.Anthropic(base_url=url, api_key="sk-of-the-test") as client:
+                yield client, process.stdout
+        finally:
+            process.kill()
+
+
+def says(words):
+    return message({"type": "text", "text": words})
+
+
+def test_fixtures_are_picked_by_model_or_by_base_url():
+    case = load_case("tools/one-call")
+    with serving() as (client, output):
+        assert client.messages.create(**ASK).to_dict() == load_case("text/hello").message
+        assert output.readline() == "POST /v1/messages 'm' 'Hi' -> text/hello\n"
+        assert client.messages.create(**ASK | {"model": case.name}).to_dict() == case.message
+        by_url = client.with_options(base_url=f"{client.base_url}/{case.name}")
+        with by_url.messages.with_streaming_response.create(**ASK, stream=True) as response:
+            assert response.read() == case.stream
+        with pytest.raises(anthropic.NotFoundError, match="no reply is named 'nothing'"):
+            client.with_options(base_url=f"{client.base_url}/nothing").messages.create(**ASK)
+
+
+def test_files_take_turns_and_a_recorded_request_gets_its_own_answer(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(says("A")))
+    recorded = ASK | {"system": "Recorded"}
+    stream = sse([start(), *text(0, "stream"), *end()])
+    Pair(recorded | {"temperature": 0}, says("body"), says("body"), stream).save(tmp_path / "r/b")
+    with serving(tmp_path / "a.json", tmp_path / "r") as (client, _):
+        assert accumulate(client.messages.create(**recorded, stream=True)) == says("stream")
+        assert client.messages.create(**recorded).to_dict() == says("body")
+        turns = [client.messages.create(**ASK).content[0].text for _ in range(3)]
+    assert turns == ["A", "body", "A"]
+
+
+def test_a_status_for_the_first_requests_and_a_log_without_keys():
+    arguments = "--status", 529, "--header", "retry-after-ms: 1", "--times", 2, "--json"
+    servers = [{"name": "s", "authorization_token": "token-of-the-test"}]
+    with serving(WEATHER, *arguments) as (client, output):
+        answer = client.messages.create(**ASK, extra_body={"mcp_servers": servers})
+        lines = [output.readline() for _ in range(3)]
+    assert answer.stop_reason == "tool_use"
+    assert [json.loads(line)["status"] for line in lines] == [529, 529, 200]
+    assert json.loads(lines[0])["body"]["messages"] == ASK["messages"]
+    assert "of-the-test" not in "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ending"),
+    [
+        (["--cut-after", 4, "--drip-bytes", 50], IncompleteStream),
+        (["--error-after", 4, "--drip", 0], FailedStream),
+    ],
+)
+def test_faults_in_mid_stream(arguments, ending):
+    with serving(WEATHER, *arguments) as (client, _), pytest.raises(ending) as raised:
+        accumulate(client.messages.create(**ASK, stream=True))
+    assert raised.value.partial["content"][0]["thinking"] == "A coat depends"
+
+
+def test_the_names_are_listed():
+    result = CliRunner().invoke(main, ["serve", "--list", str(WEATHER), str(WEATHER)])
+    assert result.stdout == "weather\nweather-2\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "empty"),
+        (b"<html>Bad gateway</html>", "an HTML page"),
+        (json.dumps(message(stop_reason=None)).encode(), "no stop reason"),
+    ],
+)
+def test_a_file_that_cannot_be_served_is_refused_at_once(data, words):
+    result = CliRunner().invoke(main, ["serve", "--list", "-"], input=data)
+    assert result.exit_code == 2 and words in result.stderr
+
+
+def test_a_port_in_use():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        result = CliRunner().invoke(main, ["serve", str(WEATHER), "--port", port])
+    assert result.exit_code == 2 and "choose another --port" in result.stderr
