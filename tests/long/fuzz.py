@@ -9,11 +9,14 @@ import argparse
 import re
 import subprocess
 import sys
+from contextlib import redirect_stderr
+from io import StringIO
 from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["accumulator"]):
+# It names each module that it instruments, on standard error.
+with redirect_stderr(StringIO()), atheris.instrument_imports(include=["accumulator"]):
     from accumulator.fold import grammar
     from tests.long.targets import TARGETS, seeds
 
@@ -55,7 +58,8 @@ def passes(name, seconds, folder):
     )
     done = re.search(r"Done (\d+) runs in (\d+) second", run.stdout)
     if run.returncode or not done:
-        print(f"{name}: FAILED", *run.stdout.splitlines()[-30:], sep="\n", flush=True)
+        report = [line for line in run.stdout.splitlines() if not line.startswith(("#", "INFO"))]
+        print(f"{name}: FAILED", *report[-30:], sep="\n", flush=True)
         return False
     print(f"{name}: nothing found in {int(done[1]):,} inputs and {done[2]} s", flush=True)
     return True

@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import partial
 
 from accumulator import InvalidStream, StreamError, accumulate_all, check
+from accumulator.live import chunks
+from accumulator.live.preview import PreviewParser
 from accumulator.wire import BedrockDecoder, JSONArrayDecoder, JSONLinesDecoder, SSEDecoder
 from tests.support import WEATHER, call, chunked, end, error, outcome, sse, start, text
 
@@ -20,7 +22,7 @@ CHUNK_HEADERS = b"\x0b:event-type\x07\x00\x05chunk\x0d:message-type\x07\x00\x05e
 ERROR_HEADERS = b"\x0d:message-type\x07\x00\x09exception\x0f:exception-type\x07\x00\x04busy"
 
 
-def decoded(decoder_type, chunks):
+def decoded(decoder_type, pieces):
     """The events that a decoder finds, and all else that it says, in order and with lines."""
     events, told = [], []
 
@@ -32,7 +34,7 @@ def decoded(decoder_type, chunks):
 
     decoder = decoder_type(on_fault=refuse, on_deviation=note)
     try:
-        for found in *(partial(decoder.feed, chunk) for chunk in chunks), decoder.close:
+        for found in *(partial(decoder.feed, piece) for piece in pieces), decoder.close:
             for event in found():
                 events.append(event)
                 note("event", "")
@@ -125,12 +127,40 @@ def fuzz_bedrock(data):
         assert repr(events) == repr([standard_json(payload)] * 2)
 
 
+def live_outcome(data):
+    try:
+        *_, done = chunks(data)
+    except StreamError as failure:
+        return failure.code, failure.event_number, failure.line, failure.partial
+    return done.message
+
+
 def fuzz_any(data):
-    """The decoder that recognises the format, with the fold behind it."""
-    assert repr(outcome(chunks_of(data))) == repr(outcome(data))
+    """The decoder that recognises the format, with the fold and the live view behind it."""
+    expected = repr(outcome(data))
+    assert repr(outcome(chunks_of(data))) == expected
+    assert repr(live_outcome(data)) == expected
     check(data)
     with suppress(StreamError):
         list(accumulate_all(data))
+
+
+def last_preview(fragments):
+    parser = PreviewParser()
+    growths = [growth for fragment in fragments for growth in parser.feed(fragment)]
+    return growths[-1].preview() if growths else None, parser.is_broken
+
+
+def fuzz_tool_input(data):
+    """The preview parser, and the fold's reading of an input that the token limit cut."""
+    raw = data.decode(errors="replace")
+    preview = last_preview([raw])
+    assert repr(last_preview(chunked(raw, 1 + crc32(data) % 9))) == repr(preview)
+    folded = outcome([start(), *call(0, raw), *end("max_tokens")])
+    with suppress(ValueError):
+        if isinstance(expected := standard_json(data), dict):
+            assert repr(preview) == repr((expected, False))
+            assert repr(folded["content"][0]["input"]) == repr(expected)
 
 
 def seeds():
@@ -148,7 +178,10 @@ def seeds():
         ],
     }
     saved = [b"HTTP/2 200\r\nx: y\r\n\r\n" + sse(EVENTS), sse(EVENTS).decode().encode("utf-16")]
-    return by_format | {"any": [seed for some in by_format.values() for seed in some] + saved}
+    return by_format | {
+        "any": [seed for some in by_format.values() for seed in some] + saved,
+        "tool-input": [rb'{"a": [1, -2.5e3, true, null], "b": {"c": "\u00e9\ud83d\ude00\n"}}'],
+    }
 
 
 TARGETS = {
@@ -157,4 +190,5 @@ TARGETS = {
     "array": fuzz_array,
     "bedrock": fuzz_bedrock,
     "any": fuzz_any,
+    "tool-input": fuzz_tool_input,
 }
