@@ -1,0 +1,57 @@
+"""Conversation history that loses nothing and can always be sent again."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from accumulator.history.errors import (
+    ConversationMoved,
+    DamagedStore,
+    HistoryError,
+    NewerFormat,
+    NotAStore,
+)
+from accumulator.history.recording import Recording
+from accumulator.history.sending.check import Problem, check_history
+from accumulator.history.sending.notices import missing_result
+from accumulator.history.sending.prefix import fingerprint
+from accumulator.history.sending.replay import Change, Replay, client_calls, replay, to_messages
+from accumulator.history.turn import Fingerprint, Turn
+from accumulator.history.usage import total_usage
+
+if TYPE_CHECKING:
+    from accumulator.history.async_history import AsyncHistory
+    from accumulator.history.history import History
+    from accumulator.history.store.listing import Summary
+
+__all__ = [
+    "AsyncHistory",
+    "Change",
+    "ConversationMoved",
+    "DamagedStore",
+    "Fingerprint",
+    "History",
+    "HistoryError",
+    "NewerFormat",
+    "NotAStore",
+    "Problem",
+    "Recording",
+    "Replay",
+    "Summary",
+    "Turn",
+    "check_history",
+    "client_calls",
+    "fingerprint",
+    "missing_result",
+    "replay",
+    "to_messages",
+    "total_usage",
+]
+
+# Only a store needs SQLAlchemy, which is slow to load.
+_STORE_NAMES = {"History": "history", "AsyncHistory": "async_history", "Summary": "store.listing"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _STORE_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_STORE_NAMES[name]}"), name)

@@ -1,0 +1,161 @@
+"""`History` for asyncio: the same store, with all of its work done in threads."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, asynccontextmanager
+from inspect import isawaitable
+from typing import Any, TypeVar
+
+from accumulator.fold.shapes import JSONObject, Message
+from accumulator.history.errors import HistoryError
+from accumulator.history.history import History, Request
+from accumulator.history.recording import Recording
+from accumulator.history.sending.replay import Replay
+from accumulator.history.store.listing import Summary
+from accumulator.history.turn import Turn
+from accumulator.wire.sources import AsyncSource, pieces_async
+
+T = TypeVar("T")
+
+_THREADS = 4  # Its own, so that a busy store never starves the loop's default executor.
+_LARGE_PIECE = 16 * 1024
+
+
+class AsyncHistory:
+    """Each method is that of `History`. The store is opened when it is first used.
+
+    A write that was asked for is carried out even if its task is cancelled.
+    """
+
+    def __init__(self, location: str | os.PathLike[str] | History, *, create: bool = True) -> None:
+        self._location, self._create = location, create
+        self._opening = threading.Lock()
+        self._threads = ThreadPoolExecutor(_THREADS, "history")
+        self._is_closed = False
+
+    async def __aenter__(self) -> "AsyncHistory":
+        await self._run(lambda history: None)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await asyncio.to_thread(self._threads.shutdown)
+        if isinstance(self._location, History):
+            await asyncio.to_thread(self._location.close)
+
+    async def append(
+        self,
+        conversation: str,
+        message: Any,
+        *,
+        request: Request | None = None,
+        expect: int | None = None,
+    ) -> Turn:
+        return await self._run(
+            History.append, conversation, message, request=request, expect=expect
+        )
+
+    async def extend(
+        self, conversation: str, messages: Iterable[Any], *, expect: int | None = None
+    ) -> list[Turn]:
+        return await self._run(History.extend, conversation, messages, expect=expect)
+
+    async def record(
+        self,
+        conversation: str,
+        source: AsyncSource,
+        *,
+        on_event: Callable[[Any], object] | None = None,
+        **options: Any,
+    ) -> Message:
+        """`on_event` may be a coroutine function."""
+        async with (
+            self.recording(conversation, **options) as recording,
+            aclosing(pieces_async(source)) as stream,
+        ):
+            async for piece in stream:
+                if on_event is None:
+                    recording.feed(piece)
+                else:
+                    for event in recording.step(piece):
+                        if isawaitable(result := on_event(event)):
+                            await result
+                if isinstance(piece, (bytes, str)) and len(piece) >= _LARGE_PIECE:
+                    await asyncio.sleep(0)  # A source in memory never waits by itself.
+            return recording.finish()
+
+    async def relay(
+        self, conversation: str, source: AsyncSource, **options: Any
+    ) -> AsyncGenerator[Any, None]:
+        async with (
+            self.recording(conversation, **options) as recording,
+            aclosing(pieces_async(source)) as stream,
+        ):
+            async for piece in stream:
+                for event in recording.step(piece):
+                    yield event
+            recording.finish()
+
+    @asynccontextmanager
+    async def recording(self, conversation: str, **options: Any) -> AsyncIterator[Recording]:
+        recording = await self._run(History._prepare, conversation, **options)
+        self._opened()._saver.watch(recording)
+        try:
+            yield recording
+        except BaseException as cause:
+            await self._run(History._conclude, recording, cause)
+            raise
+        await self._run(History._conclude, recording, None)
+
+    async def begin_call(self, conversation: str, call_id: str) -> bool:
+        return await self._run(History.begin_call, conversation, call_id)
+
+    async def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
+        await self._run(History.fork, conversation, name, at=at)
+
+    async def delete(self, conversation: str) -> bool:
+        return await self._run(History.delete, conversation)
+
+    async def turns(self, conversation: str) -> list[Turn]:
+        return await self._run(History.turns, conversation)
+
+    async def running(self, conversation: str) -> list[Turn]:
+        return await self._run(History.running, conversation)
+
+    async def messages(
+        self, conversation: str, *, system: Any = None, tools: Any = None
+    ) -> list[Any]:
+        return await self._run(History.messages, conversation, system=system, tools=tools)
+
+    async def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
+        return await self._run(History.replay, conversation, system=system, tools=tools)
+
+    async def conversations(self) -> list[Summary]:
+        return await self._run(History.conversations)
+
+    async def usage(self, conversation: str | None = None) -> JSONObject:
+        return await self._run(History.usage, conversation)
+
+    def _opened(self) -> History:
+        with self._opening:
+            if not isinstance(self._location, History):
+                self._location = History(self._location, create=self._create)
+            return self._location
+
+    async def _run(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        if self._is_closed:
+            raise HistoryError("the store is closed")
+        job = asyncio.wrap_future(
+            self._threads.submit(lambda: method(self._opened(), *arguments, **options))
+        )
+        try:
+            return await asyncio.shield(job)
+        except asyncio.CancelledError:
+            await asyncio.wait([job])  # So that whoever cancelled finds the store settled.
+            raise

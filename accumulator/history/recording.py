@@ -1,0 +1,117 @@
+"""A reader that also keeps its input, so that what has arrived can be saved while it arrives.
+
+What is saved is the stream itself, a part at a time, and not a snapshot: each byte is then
+written once however long the stream runs, and recovery is the same fold again.
+"""
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from accumulator.fold.errors import StreamError
+from accumulator.fold.shapes import JSONObject
+from accumulator.fold.values import encode_json, parse_json
+from accumulator.history.sending.notices import invalid_input
+from accumulator.history.turn import Fingerprint, Turn, plain
+from accumulator.reading.reader import Reader
+from accumulator.wire.sources import End
+
+
+class Recording(Reader):
+    """A `Reader` whose message becomes a turn. It does no I/O: its store takes from it."""
+
+    def __init__(
+        self,
+        conversation: str,
+        prefix: Fingerprint | None,
+        expect: int | None,
+        created_at: str,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.conversation, self.expect = conversation, expect
+        self.turn: Turn | None = None  # As stored, once the recording has ended.
+        self.draft = f"{time.time_ns():020}-{secrets.token_hex(4)}"  # Drafts sort by their start.
+        self.header = {
+            "created_at": created_at,
+            "prefix": prefix and msgspec.to_builtins(prefix),
+            "expect": expect,
+            "options": options,
+        }
+        self.unsaved: deque[bytes] = deque()  # Another thread takes from its left end.
+        self._prefix, self._created_at = prefix, created_at
+        self._is_discarded = False
+
+    def discard(self) -> None:
+        """Mark this as a failed attempt: it is stored, and never sent."""
+        self._is_discarded = True
+
+    def outcome(self, cause: BaseException | None = None) -> Turn | None:
+        """The turn that the events so far make, or None before `message_start`."""
+        message: Any
+        try:
+            if self._fault:
+                raise self._fault
+            message, reason = self.accumulator.finish(), None
+        except StreamError as error:
+            message, reason = error.partial, f"{error.code}: {error}"
+            if cause and not isinstance(cause, StreamError):
+                reason = f"stopped by {type(cause).__name__}"
+        if message is None:
+            return None
+        return Turn(
+            message,
+            "interrupted" if reason else "complete",
+            created_at=self._created_at,
+            prefix=self._prefix,
+            invalid_inputs=_open_inputs(message) if reason else self.accumulator.invalid_inputs,
+            error=reason,
+            discarded=self._is_discarded,
+        )
+
+    def _events(self, piece: Any) -> Iterable[Any]:
+        events = super()._events(piece)
+        if isinstance(piece, (bytes, bytearray, memoryview)):
+            self.unsaved.append(bytes(piece))
+        elif isinstance(piece, dict):
+            self._keep(piece)
+        elif isinstance(piece, str):
+            self.unsaved.append(piece.encode("utf-8", "surrogatepass"))
+        elif not isinstance(piece, End):
+            return self._keeping(events)
+        return events
+
+    def _keeping(self, events: Iterable[Any]) -> Iterator[Any]:
+        for event in events:
+            self._keep(event)
+            yield event
+
+    def _keep(self, event: Mapping[str, Any]) -> None:
+        """As a JSON line, at once: the caller may go on to change the event."""
+        try:
+            self.unsaved.append(encode_json(event) + b"\n")
+        except (TypeError, RecursionError):
+            with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
+                self.unsaved.append(encode_json(plain(event)) + b"\n")
+
+
+def recover(parts: list[bytes]) -> tuple[Turn | None, int | None]:
+    """The turn that a draft's parts make, and the length that its writer expected."""
+    header = parse_json(parts[0])
+    prefix = msgspec.convert(header["prefix"], Fingerprint | None)
+    recording = Recording("", prefix, header["expect"], header["created_at"], **header["options"])
+    with suppress(StreamError):
+        for part in parts[1:]:
+            recording.feed(part)
+        recording.finish()
+    return recording.outcome(), recording.expect
+
+
+def _open_inputs(message: JSONObject) -> dict[int, str]:
+    raws = enumerate(map(invalid_input, message.get("content") or ()))
+    return {position: raw for position, raw in raws if raw is not None}

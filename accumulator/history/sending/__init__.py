@@ -1,0 +1,1 @@
+"""What may be sent: pure functions that make `messages` from turns, and check anyone's."""

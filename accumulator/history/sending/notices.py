@@ -1,0 +1,85 @@
+"""The words that replay puts into a request.
+
+They are part of the stored format: to change one would change requests that were already sent.
+"""
+
+import json
+
+from accumulator.fold.grammar import CUTTING_STOP_REASONS
+from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending.schema import SERVER_CALLS, is_blank
+from accumulator.history.turn import Turn, as_blocks
+
+QUOTE_OPENING = "[Your reply was interrupted."
+FAILED_SILENTLY = "The tool failed and gave no message."
+
+
+def quote(turn: Turn) -> str | None:
+    """What an interrupted reply had said and done, for a user message. None if nothing."""
+    text, calls, follows_text = "", [], True
+    for block in turn.blocks:
+        if block["type"] == "text":
+            text += ("" if follows_text or not text else "\n\n") + (block.get("text") or "")
+        elif block["type"] in SERVER_CALLS and invalid_input(block) is None:
+            calls.append(str(block.get("name")))
+        follows_text = block["type"] == "text"
+    if is_blank(text) and not calls:
+        return None
+    notice = QUOTE_OPENING
+    if calls:
+        notice += f" Its calls to these server tools may have had effects: {', '.join(calls)}."
+    if is_blank(text):
+        return notice + "]"
+    return f"{notice} This much of it arrived:]\n<interrupted_reply>\n{text}\n</interrupted_reply>"
+
+
+def invalid_input(call: JSONObject) -> str | None:
+    """The raw text, if the fold found this call's input unfinished or no JSON object."""
+    value = call.get("input")
+    raw = value.get("INVALID_JSON") if isinstance(value, dict) and len(value) == 1 else None
+    return raw if isinstance(raw, str) else None
+
+
+def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
+    """The `is_error` result for a call of this turn that has no result of its own."""
+    stop_reason = turn.message.get("stop_reason")
+    if call.get("id") in turn.begun:
+        text = (
+            "The tool was started, but the program stopped before it had a result. Its outcome"
+            " is unknown: it may have had effects, so check before calling it again."
+        )
+    elif (raw := invalid_input(call)) is not None:
+        text = json.dumps({"INVALID_JSON": raw})
+    elif stop_reason in CUTTING_STOP_REASONS:
+        text = (
+            f"The reply was cut off by {stop_reason}, so this call was not run and its input"
+            " may be incomplete. Make the call again, with a shorter input if it was long."
+        )
+    else:
+        text = "This call was not answered: the conversation went on without its result."
+    result = {"type": "tool_result", "tool_use_id": call.get("id"), "content": text}
+    toolset = {"toolset_name": call["toolset_name"]} if call.get("toolset_name") else {}
+    return result | {"is_error": True} | toolset
+
+
+def text_only(error: JSONObject) -> tuple[JSONObject, list[JSONObject]]:
+    """An error result may hold only text. This gives that, and the rest as ordinary content."""
+    texts = [block for block in error["content"] if block["type"] == "text"]
+    if len(texts) == len(error["content"]):
+        return error, []
+    others = [block for block in error["content"] if block["type"] != "text"]
+    content = texts or "The tool failed; what it returned follows the results."
+    return error | {"content": content}, stray_result(error | {"content": others})
+
+
+def stray_result(result: JSONObject) -> list[JSONObject]:
+    """A result that no call is waiting for, as ordinary content of a user message."""
+    kind = "error" if result.get("is_error") else "result"
+    label = f"[From the {kind} of the tool call {result['tool_use_id']}:]"
+    shown = ("text", "image", "document", "search_result")
+    blocks = [block for block in as_blocks(result.get("content")) if block["type"] in shown]
+    return [
+        block
+        for block in as_blocks(label) + blocks
+        if block["type"] != "text" or not is_blank(block["text"])
+    ]

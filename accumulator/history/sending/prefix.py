@@ -1,0 +1,90 @@
+"""Fingerprints of requests. The API accepts thinking only after the prefix that produced it."""
+
+import json
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending.notices import QUOTE_OPENING
+from accumulator.history.turn import Fingerprint, as_blocks, plain
+
+_DIGITS = 32
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def fingerprint(
+    messages: Iterable[Any] | None = None, *, system: Any = None, tools: Any = None
+) -> Fingerprint:
+    """The fingerprint of a request. A part that is None is unknown; `""` or `[]` means none.
+
+    What the model cannot see does not count: key order, `cache_control`, a string in place
+    of one text block, and where one message ends if the next has the same role.
+    """
+    of_messages = of_quote = None
+    if messages is not None:
+        sent = plain(list(messages))
+        running = RunningDigest()
+        for message in sent:
+            running.add(message)
+        of_messages, of_quote = running.value(), closing_quote(sent)
+    return Fingerprint(
+        of_messages,
+        None if system is None else digest(_unmarked(as_blocks(plain(system) or []))),
+        None if tools is None else digest(_unmarked(plain(list(tools)))),
+        of_quote,
+    )
+
+
+def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
+    """Here a `system` or `tools` that is absent is known: the request had none."""
+    system, tools = request.get("system") or "", request.get("tools") or []
+    return fingerprint(request.get("messages"), system=system, tools=tools)
+
+
+def closing_quote(messages: list[JSONObject]) -> str | None:
+    """The digest of the quote of an interrupted reply, if these messages end with one."""
+    blocks = as_blocks(messages[-1].get("content")) if messages else []
+    text = blocks[-1].get("text") if blocks else None
+    return digest(text) if isinstance(text, str) and text.startswith(QUOTE_OPENING) else None
+
+
+class RunningDigest:
+    """The digest of the messages so far, so that all prefixes together take one pass."""
+
+    def __init__(self) -> None:
+        self._hash = sha256()
+
+    def add(self, message: JSONObject) -> None:
+        role = message["role"]
+        for block in _unmarked(as_blocks(message.get("content"))):
+            self._hash.update(canonical((role, block)))
+
+    def value(self) -> str:
+        return self._hash.hexdigest()[:_DIGITS]
+
+
+def digest(value: object) -> str:
+    return sha256(canonical(value)).hexdigest()[:_DIGITS]
+
+
+def canonical(value: object) -> bytes:
+    """JSON that is the same for equal values, whatever the order of their keys."""
+    try:
+        return _encode_sorted(value)
+    except UnicodeEncodeError:
+        return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _unmarked(blocks: list[Any]) -> list[Any]:
+    unmarked = []
+    for block in blocks:
+        if isinstance(block, dict):
+            if "cache_control" in block:
+                block = {key: block[key] for key in block if key != "cache_control"}
+            if block.get("type") == "tool_result" and isinstance(block.get("content"), list):
+                block = block | {"content": _unmarked(block["content"])}
+        unmarked.append(block)
+    return unmarked

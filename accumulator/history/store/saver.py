@@ -1,0 +1,121 @@
+"""One thread that saves what all of a store's running streams have received.
+
+It is a thread so that it also saves while a source, or an event loop, is stalled. It writes
+all streams in one transaction, so five hundred cost little more than one.
+"""
+
+import logging
+import secrets
+import threading
+from contextlib import ExitStack, suppress
+from zlib import crc32
+
+from accumulator.fold.shapes import JSONObject
+from accumulator.fold.values import encode_json
+from accumulator.history.errors import HistoryError
+from accumulator.history.recording import Recording
+from accumulator.history.store.database import Database
+from accumulator.history.store.tables import drafts
+
+INTERVAL_SECONDS = 0.5
+
+_log = logging.getLogger("accumulator.history")
+
+
+class _Draft:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.saved_parts = 0
+        self.waiting = [encode_json(recording.header)]  # Parts stay here until they are committed.
+        self.is_ending = False
+
+    def rows(self) -> list[JSONObject]:
+        unsaved = self.recording.unsaved
+        if self.is_ending or not (unsaved or len(self.waiting) > (self.saved_parts == 0)):
+            return []
+        if unsaved:
+            self.waiting.append(b"".join([unsaved.popleft() for _ in range(len(unsaved))]))
+        key = {"conversation": self.recording.conversation, "draft": self.recording.draft}
+        return [
+            key | {"part": part, "checksum": crc32(data), "data": data}
+            for part, data in enumerate(self.waiting, self.saved_parts)
+        ]
+
+
+class Saver:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._drafts: dict[Recording, _Draft] = {}
+        self._listing = threading.Lock()  # Guards `_drafts` and `_thread`; never held over I/O.
+        self._saving = threading.Lock()  # Guards the lease and each draft's parts.
+        self._thread: threading.Thread | None = None
+        self._closed = threading.Event()
+        self._lease = ExitStack()
+        self._writer: int | None = None
+
+    def watch(self, recording: Recording) -> None:
+        """Begin to save this recording. It does not block."""
+        with self._listing:
+            self._drafts[recording] = _Draft(recording)
+            if not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=self._run, name="history-saver", daemon=True)
+                self._thread.start()
+
+    def stop_saving(self, recording: Recording) -> bool:
+        """Whether any of it is in the store. Until `forget`, that still counts as running."""
+        with self._saving:
+            self._drafts[recording].is_ending = True
+            return self._drafts[recording].saved_parts > 0
+
+    def forget(self, recording: Recording) -> None:
+        with self._saving:
+            with self._listing:
+                del self._drafts[recording]
+                is_needed = self._writer and any(one.saved_parts for one in self._drafts.values())
+            if not is_needed:
+                self._release_lease()
+
+    def close(self) -> None:
+        """Streams that are still running are left as interrupted turns."""
+        self._closed.set()
+        with self._saving:
+            self._save()
+            self._release_lease()
+
+    def _run(self) -> None:
+        while not self._closed.wait(INTERVAL_SECONDS):
+            with self._listing:
+                if not self._drafts:
+                    self._thread = None
+                    return
+            with self._saving:
+                self._save()
+
+    def _save(self) -> None:
+        with self._listing:
+            running = list(self._drafts.values())
+        news = {draft: rows for draft in running if (rows := draft.rows())}
+        if not news:
+            return
+        try:
+            if self._writer is None:
+                writer = secrets.randbits(62) + 1
+                self._lease.enter_context(self._database.hold_lease(writer))
+                self._writer = writer
+            with self._database.writing() as connection:
+                connection.execute(
+                    # A commit whose answer was lost is tried again.
+                    self._database.insert(drafts).on_conflict_do_nothing(),
+                    [row | {"writer": self._writer} for rows in news.values() for row in rows],
+                )
+        except HistoryError as error:  # The stream is still worth reading; the next save may work.
+            _log.warning("could not save a running stream: %s", error)
+            return
+        for draft, rows in news.items():
+            draft.saved_parts += len(rows)
+            draft.waiting.clear()
+
+    def _release_lease(self) -> None:
+        self._writer = None
+        with suppress(HistoryError):
+            self._lease.close()

@@ -1,0 +1,102 @@
+"""A turn: one message exactly as it was said, and what is known about how it came to be."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from accumulator.fold.errors import InvalidStream
+from accumulator.fold.shapes import JSONObject
+from accumulator.fold.values import MAX_DEPTH, checked_copy
+
+Status = Literal["complete", "interrupted", "running"]
+
+ROLES = ("user", "assistant", "system")
+
+# The fold allows a tool's input `MAX_DEPTH` levels; a request puts a few more around it.
+TURN_DEPTH = MAX_DEPTH + 10
+
+
+class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A digest of each part of a request. None means that the part is not known."""
+
+    messages: str | None = None
+    system: str | None = None
+    tools: str | None = None
+    quote: str | None = None  # Of the interrupted reply that the request ended by quoting.
+
+
+class Turn(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A request turn or a whole response body, with the notes kept beside it."""
+
+    message: JSONObject
+    status: Status = "complete"
+    number: int = 0  # Counted from 1 in its conversation; 0 until it is stored.
+    created_at: str = ""  # ISO 8601, in UTC.
+    prefix: Fingerprint | None = None  # Of the request that this turn answered.
+    invalid_inputs: dict[int, str] = {}  # Raw text of cut or invalid tool input, by position.
+    error: str | None = None  # Why the turn was interrupted.
+    discarded: bool = False  # A failed attempt, which is never sent.
+    begun: tuple[str, ...] = ()  # The ids of the calls that have been started.
+
+    @property
+    def role(self) -> str:
+        """A gateway may leave the role out of a response."""
+        role = self.message.get("role")
+        return "assistant" if role not in ROLES or "stop_reason" in self.message else str(role)
+
+    @property
+    def blocks(self) -> list[JSONObject]:
+        return as_blocks(self.message.get("content"))
+
+
+def as_blocks(content: Any) -> list[JSONObject]:
+    """Content as a list of blocks. A string is short for one text block."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def as_turn(value: Any) -> Turn:
+    """A turn that shares nothing with this `Turn`, request turn or body."""
+    if isinstance(value, Turn):
+        return msgspec.structs.replace(value, message=_with_blocks(plain(value.message)))
+    message = plain(value)
+    if not isinstance(message, dict):
+        raise ValueError(f"a turn must be an object with a role and content, not {message!r:.60}")
+    if "stop_reason" not in message:
+        if message.get("role") not in ROLES:
+            found = message.get("role")
+            raise ValueError(f"a turn's role must be user, assistant or system, not {found!r:.60}")
+        if message.get("content") is None and message["role"] != "system":
+            raise ValueError("a turn must have content")
+    # A body without a stop reason is a snapshot, such as the `partial` of a `StreamError`.
+    is_whole = message.get("stop_reason", True)
+    return Turn(_with_blocks(message), "complete" if is_whole else "interrupted")
+
+
+def plain(value: Any) -> Any:
+    """A copy as plain JSON values, with the SDK's objects as the dicts that they stand for."""
+    try:
+        return checked_copy(msgspec.to_builtins(value, enc_hook=_from_sdk), TURN_DEPTH)
+    except InvalidStream as error:
+        raise ValueError(error.detail) from None
+    except RecursionError:
+        raise ValueError(f"the value is nested more than {TURN_DEPTH} levels deep") from None
+
+
+def _from_sdk(value: Any) -> Any:
+    if hasattr(value, "model_fields_set"):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
+    if hasattr(value, "to_dict"):  # A tool.
+        return value.to_dict()
+    if hasattr(value, "keys"):
+        return dict(value)
+    raise ValueError(f"{value!r:.60} is not a JSON value")
+
+
+def _with_blocks(message: JSONObject) -> JSONObject:
+    blocks = as_blocks(message.get("content"))
+    if not isinstance(blocks, list):
+        raise ValueError(f"content must be a string or a list of blocks, not {blocks!r:.60}")
+    for position, block in enumerate(blocks):
+        if not (isinstance(block, dict) and isinstance(block.get("type"), str)):
+            raise ValueError(f"block {position} must be an object with a type, not {block!r:.60}")
+    return message
