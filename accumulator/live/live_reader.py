@@ -1,6 +1,6 @@
 """Pieces in, chunks out, with no I/O. The fold decides everything; this only watches it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from accumulator.fold.block import Block
@@ -31,11 +31,15 @@ class LiveReader:
         view_at = self._view_at
         for event in self.reader.step(piece):
             # The fold has accepted the event, so a delta has all its fields and an open block.
-            kind = event.get("type") if isinstance(event, (dict, Mapping)) else None
+            try:
+                kind = event["type"]
+            except (KeyError, TypeError):  # It had no type, or was junk after the end.
+                kind = None
             if kind == "content_block_delta":
                 view, delta = view_at[event["index"]], event["delta"]
                 if delta["type"] == view.delta_type:
-                    yield from view.grow(delta[view.field])
+                    for chunk in view.grow(delta[view.field]):  # noqa: UP028 (this is quicker)
+                        yield chunk
                 else:
                     yield from view.other_delta(delta)
             else:

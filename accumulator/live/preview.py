@@ -69,6 +69,13 @@ class PreviewParser:
 
     def feed(self, fragment: str) -> list[Growth]:
         """What this fragment added, in order. It never raises."""
+        # Most fragments are from the middle of a string, and need no decoding.
+        is_plain = '"' not in fragment and "\\" not in fragment and fragment.isprintable()
+        if is_plain and self._path and fragment and not self._cut_escape:
+            container, token = self._container, self._token
+            token.write(fragment)
+            count = len(container.values)
+            return [Growth(self._path, fragment, True, container, count, token, token.tell())]
         growths = self._growths = []
         if self.is_broken:
             return growths
@@ -84,7 +91,7 @@ class PreviewParser:
                 else:
                     at = self._begin(text, at)
         except ValueError:
-            self.is_broken = True
+            self.is_broken, self._path = True, None
         return growths
 
     # Each of these reads on from `at`, and returns how far it came.
@@ -93,7 +100,7 @@ class PreviewParser:
         mark, expected, container = text[at], self._next, self._container
         if mark == '"' and (expected is KEY or expected is VALUE):
             self._next = REST_OF_KEY if expected is KEY else REST_OF_STRING
-            self._token, self._path = StringIO(), None
+            self._token = StringIO()
             return self._string(text, at + 1)
         if mark == ":" and expected is COLON:
             self._next = VALUE
@@ -137,7 +144,7 @@ class PreviewParser:
             self._next = COLON
         else:
             container.values.append(token.getvalue())
-            self._next = COMMA
+            self._next, self._path = COMMA, None
         return end + 1
 
     def _word(self, text: str, at: int) -> int:

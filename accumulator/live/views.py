@@ -1,5 +1,6 @@
 """A view watches one block of the fold, and makes the chunks for it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from accumulator.live.chunk_types import (
 )
 from accumulator.live.preview import PreviewParser
 from accumulator.live.results import invalid_input_result
+
+_has_surrogate = re.compile("[\ud800-\udfff]").search
 
 
 class View:
@@ -59,7 +62,7 @@ class TextView(View):
         yield from self.grow(self.block.fields.get(self.field) or "")
 
     def grow(self, piece: str) -> Sequence[Chunk]:
-        if self._half_pair or not piece.isascii():
+        if self._half_pair or (not piece.isascii() and _has_surrogate(piece)):
             piece, self._half_pair = whole_characters(self._half_pair + piece)
         return (self._chunk(self.index, piece),) if piece else ()
 
@@ -96,12 +99,14 @@ class CallView(View):
         yield ToolCallStartChunk(self.index, self.id, self.name)
 
     def grow(self, piece: str) -> Sequence[Chunk]:
-        if self._half_pair or not piece.isascii():
+        if self._half_pair or (not piece.isascii() and _has_surrogate(piece)):
             piece, self._half_pair = whole_characters(self._half_pair + piece)
-        return [
-            ToolCallPreviewChunk(self.index, self.id, one.path, one.piece, one.appends, one)
-            for one in self.parser.feed(piece)
-        ]
+        chunks = []
+        for new in self.parser.feed(piece):
+            chunks.append(
+                ToolCallPreviewChunk(self.index, self.id, new.path, new.piece, new.appends, new)
+            )
+        return chunks
 
     def stop(self) -> Iterator[Chunk]:
         block = self.block
