@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test lint format bench lock clean
+.PHONY: demo test test-slow bench equivalence laws fuzz mutate scoreboard lint format lock clean
 
 demo: $(VENV)/ready
 	@$(BIN)/accumulator fold docs/examples/weather.sse
@@ -20,6 +20,16 @@ bench: $(VENV)/ready
 
 equivalence: $(VENV)/ready
 	$(BIN)/accumulator equivalence
+
+laws: $(VENV)/ready
+	LAW_EXAMPLES=2000 $(BIN)/pytest -q -n auto tests/laws
+
+fuzz mutate: $(VENV)/ready
+	$(UV) pip install -q --python $(BIN)/python --group $@
+	$(BIN)/python -m tests.long.$@ $(ONLY)
+
+scoreboard: $(VENV)/ready
+	$(BIN)/python -m accumulator.conformance.scoreboard docs/scoreboard.md
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

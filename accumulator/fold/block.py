@@ -31,7 +31,7 @@ class Block:
         """Where `field` grows, beginning with what the block's start held."""
         if field not in self.buffers:
             self.buffers[field] = StringIO()
-            if isinstance(held := self.fields.get(field), str):
+            if isinstance(held := self.fields.get(field), str) and field != "partial_json":
                 self.buffers[field].write(held)
         return self.buffers[field]
 
@@ -44,14 +44,10 @@ class Block:
         """The block as a snapshot shows it."""
         if not self.is_open:
             return self.fields
-        # The first half of a surrogate pair waits for its second, so that text only ever grows.
-        fields = self.fields | {
-            field: text[:-1] if "\ud800" <= text[-1:] <= "\udbff" else text
-            for field, text in self._texts().items()
-        }
-        if self.is_call:
-            fields["input"] = {"INVALID_JSON": fields.pop("partial_json", "")}
-        return fields
+        texts = self._texts()
+        raw = _whole_characters(texts.pop("partial_json", "")) if self.is_call else None
+        fields = {field: _whole_characters(value) for field, value in (self.fields | texts).items()}
+        return fields if raw is None else fields | {"input": {"INVALID_JSON": raw}}
 
     def close(self, max_depth: int) -> None:
         texts = self._texts()
@@ -95,3 +91,9 @@ class Block:
         self.buffers.clear()
         self.routes.clear()
         self.is_open = False
+
+
+def _whole_characters(value: Any) -> Any:
+    """The first half of a surrogate pair waits for its second, so that text only ever grows."""
+    is_half = isinstance(value, str) and "\ud800" <= value[-1:] <= "\udbff"
+    return value[:-1] if is_half else value

@@ -160,8 +160,7 @@ class MessageAccumulator:
         # Programmatic tool calling sends a finished message here, and then only message_stop.
         self._stop_reason_is_from_start = bool(optional(message, "stop_reason", str))
         for fields in message.get("content") or ():
-            self._add_block(self.body, required({"block": fields}, "block", dict))
-            self.blocks[-1].close(self.max_depth)
+            self._add_block(required({"block": fields}, "block", dict)).close(self.max_depth)
         self._next_index = len(self.blocks)
 
     def _block_start(self, body: JSONObject, event: JSONObject) -> None:
@@ -176,8 +175,10 @@ class MessageAccumulator:
                 earlier.close(self.max_depth)
         elif index != self._next_index:
             self._deviate("index_gap", f"block {index} started where {self._next_index} was due")
-        self.block_at[index] = self._add_block(body, fields)
+        block = self.block_at[index] = self._add_block(fields)
         self._next_index = index + 1
+        if block.type == "fallback" and (model := optional(fields.get("to") or {}, "model", str)):
+            body["model"] = model  # Rule 6.
         if body.get("incomplete_content"):  # The response went on, so it was not cut there.
             body["incomplete_content"] = []
         if self.has_stop_reason:  # That stop reason was not about this block.
@@ -244,11 +245,11 @@ class MessageAccumulator:
         for news in delta, event:  # Rule 5. `context_management` comes beside the delta.
             if optional(news, "stop_reason", str):
                 self.has_stop_reason, self._stop_reason_is_from_start = True, False
+            elif "stop_reason" in news:
+                news["stop_reason"] = None  # Some gateways write "" for it.
             if (usage := optional(news, "usage", dict)) is not None:
                 news["usage"] = _merge(dict(body.get("usage") or {}), usage)
-            _merge(
-                body, {key: news[key] for key in news if key not in ("type", "delta", "content")}
-            )
+            _merge(body, {key: news[key] for key in news if key not in _NOT_MERGED})
 
     def _message_stop(self, body: JSONObject, event: JSONObject) -> None:
         self.has_stop_reason |= self._stop_reason_is_from_start
@@ -266,11 +267,9 @@ class MessageAccumulator:
 
     # What those methods share.
 
-    def _add_block(self, body: JSONObject, fields: JSONObject) -> Block:
+    def _add_block(self, fields: JSONObject) -> Block:
         kind = required(fields, "type", str)
         self._check_fields(f"the {kind} block", fields, grammar.BLOCK_FIELDS.get(kind, {}))
-        if kind == "fallback" and (model := optional(fields.get("to") or {}, "model", str)):
-            body["model"] = model  # Rule 6.
         self.blocks.append(Block(fields))
         return self.blocks[-1]
 
@@ -309,6 +308,7 @@ class MessageAccumulator:
         raise self._placed(deepcopy(self._fault)) from None
 
 
+_NOT_MERGED = ("type", "delta", "content")
 _HANDLERS = {
     "content_block_start": MessageAccumulator._block_start,
     "content_block_delta": MessageAccumulator._block_delta,

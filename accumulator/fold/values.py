@@ -50,24 +50,28 @@ def encode_json(value: object) -> bytes:
 
 def checked_copy(value: Any, levels: int) -> Any:
     """A deep copy of a value from outside, which must be JSON of at most `levels` levels."""
-    if isinstance(value, (dict, Mapping)):
-        copy = dict(value)
-        members: Any = copy.items()
-    elif isinstance(value, (list, tuple)):
-        copy = list(value)  # type: ignore[assignment]
-        members = enumerate(copy)
-    elif isinstance(value, (str, int, type(None))) or (
-        isinstance(value, float) and math.isfinite(value)
-    ):
+    if type(value) is float and math.isfinite(value):
         return value
-    else:
-        raise InvalidStream("not_json", f"{value!r:.60} is not a JSON value")
+    if not isinstance(value, (dict, list, tuple, Mapping)):
+        return _checked_scalar(value)
     if levels < 1:
         raise too_deep()
-    for key, member in members:
+    if isinstance(value, (list, tuple)):
+        return [one if type(one) in _SCALARS else checked_copy(one, levels - 1) for one in value]
+    copy = dict(value)
+    for key, member in copy.items():
+        if not isinstance(key, str):
+            raise InvalidStream("not_json", f"the key {key!r:.60} is not a string")
         if type(member) not in _SCALARS:
             copy[key] = checked_copy(member, levels - 1)
     return copy
+
+
+def _checked_scalar(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))  # A subclass becomes its base.
+    except (TypeError, ValueError):
+        raise InvalidStream("not_json", f"{value!r:.60} is not a JSON value") from None
 
 
 def too_deep() -> InvalidStream:

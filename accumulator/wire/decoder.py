@@ -5,7 +5,6 @@ import json
 import re
 from itertools import chain
 
-from accumulator.fold.errors import InvalidStream
 from accumulator.wire.base import (
     MAX_EVENT_BYTES,
     PIECE_BYTES,
@@ -81,12 +80,10 @@ class Decoder:
             self._first_bytes = None
             encoding = json.detect_encoding(chunk[:_BOM_BYTES])
             if encoding != "utf-8" and chunk[0]:  # A Bedrock frame begins with a zero.
-                self._transcoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+                # A damaged byte becomes `\x..`, which JSON refuses at the right place.
+                self._transcoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
         if self._transcoder:
-            try:
-                chunk = self._transcoder.decode(chunk).encode("utf-8", "surrogateescape")
-            except UnicodeError as error:
-                raise InvalidStream("not_json", f"the text is damaged: {error}") from None
+            chunk = self._transcoder.decode(chunk).encode()
         if len(self.head) < _HEAD_BYTES:
             self.head += chunk[: _HEAD_BYTES - len(self.head)]
         return self._reader.feed(chunk) if self.format else self._find_data(chunk)

@@ -86,6 +86,7 @@ def test_what_follows_message_stop_changes_nothing(late):
         ([start(), ["ping"]], "wrong_type"),
         ([start(novel=float("nan"))], "not_json"),
         ([start(novel={1})], "not_json"),
+        ([start(novel={1: 2})], "not_json"),
     ],
 )
 def test_an_invalid_event_is_named_with_its_place(events, code):

@@ -198,3 +198,18 @@ def test_the_next_block_takes_over_the_index_of_a_withdrawn_one():
 def test_pings_and_unknown_events_are_skipped():
     noise = [{"type": "ping"}, {"type": "vertex_event", "index": 0}]
     assert accumulate([*noise, start(), *noise, *end(), *noise], strict=True) == message()
+
+
+def test_a_fallback_in_a_whole_body_leaves_its_model_alone():
+    body = message({"type": "fallback", "to": {"model": "an-alias"}})
+    assert accumulate(body) == body
+
+
+def test_an_empty_stop_reason_erases_nothing():
+    assert accumulate([start(), end()[0], *end("")]) == message()
+
+
+def test_an_unknown_key_of_the_start_does_not_feed_the_input():
+    opening = block(0, "tool_use", id="t", name="f", input={}, partial_json="x")
+    [folded] = content(opening, *call(0, '{"q":1}')[1:])
+    assert folded == opening["content_block"] | {"input": {"q": 1}}

@@ -63,6 +63,18 @@ def test_a_snapshot_holds_back_half_a_character():
     assert accumulator.snapshot()["content"][0]["text"] == "a"
 
 
+def test_a_snapshot_holds_back_half_a_character_of_the_start():
+    accumulator = MessageAccumulator()
+    accumulator.feed_all([start(), block(0, "text", text="a\ud83d")])
+    assert accumulator.snapshot()["content"][0]["text"] == "a"
+
+
+@pytest.mark.parametrize("kind", [str, int, float])
+def test_a_subclass_of_a_json_type_becomes_that_type(kind):
+    body = accumulate([start(novel=type("Special", (kind,), {})(7)), *end()])
+    assert (type(body["novel"]), body["novel"]) == (kind, kind(7))
+
+
 def test_invalid_inputs_are_listed_by_place_in_content_not_by_index():
     accumulator = MessageAccumulator()
     withdrawn = [block(5, "text", text=""), stop(5, incomplete=True)]

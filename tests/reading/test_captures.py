@@ -89,3 +89,10 @@ def test_bad_data_counts_until_message_stop():
     with pytest.raises(InvalidStream):
         fold_bytes(sse(EVENTS[:-1]) + b"data: oops\n\n")
     assert fold_bytes(sse(EVENTS) + b"data: oops\n\n") == BODY
+
+
+def test_damaged_utf_16_keeps_what_came_before_it():
+    data = FORMATS["grep"].encode("utf-16").replace("😀".encode("utf-16-le"), b"\0\xd8")
+    with pytest.raises(InvalidStream) as caught:
+        fold_bytes(data)
+    assert (caught.value.line, caught.value.partial["content"][0]["text"][:6]) == (4, "Tromsø")
