@@ -15,6 +15,7 @@ from accumulator.history.sending.check import Problem, check_history
 from accumulator.history.sending.notices import missing_result
 from accumulator.history.sending.prefix import fingerprint
 from accumulator.history.sending.replay import Change, Replay, client_calls, replay, to_messages
+from accumulator.history.transfer import export_lines, import_lines
 from accumulator.history.turn import Fingerprint, Turn
 from accumulator.history.usage import total_usage
 
@@ -40,7 +41,9 @@ __all__ = [
     "Turn",
     "check_history",
     "client_calls",
+    "export_lines",
     "fingerprint",
+    "import_lines",
     "missing_result",
     "replay",
     "to_messages",

@@ -19,6 +19,13 @@ class NotAStore(HistoryError):
 class NewerFormat(HistoryError):
     """The store was written by a later version of this package."""
 
+    @classmethod
+    def of(cls, name: str, found: int, known: int) -> "NewerFormat":
+        return cls(
+            f"{name} has format {found}, and this version of message-accumulator reads up to"
+            f" format {known}: upgrade it"
+        )
+
 
 class DamagedStore(HistoryError):
     """A row or a page is missing, or is not as it was written."""

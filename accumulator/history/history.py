@@ -19,19 +19,17 @@ from accumulator.history.sending.replay import (
     has_thinking,
     with_prefixes,
 )
-from accumulator.history.sending.schema import SURROGATE
 from accumulator.history.store.conversation import StoredConversation
 from accumulator.history.store.listing import Summary, summaries
 from accumulator.history.store.location import open_database
 from accumulator.history.store.rows import now
 from accumulator.history.store.saver import Saver
-from accumulator.history.turn import Fingerprint, Turn, as_turn
+from accumulator.history.turn import Fingerprint, Turn, as_turn, as_turns, checked_name
 from accumulator.history.usage import total_usage
 from accumulator.wire.sources import Source, pieces
 
 Request = Mapping[str, Any]
 
-MAX_NAME_LENGTH = 500
 _REMEMBERED_REQUESTS = 10_000
 
 
@@ -82,7 +80,7 @@ class History:
         self, conversation: str, messages: Iterable[Any], *, expect: int | None = None
     ) -> list[Turn]:
         """Store all of these turns exactly as given, or none of them."""
-        turns = [as_turn(message) for message in messages]
+        turns = as_turns(messages)
         with self._writing(conversation) as stored:
             _check_length(stored.name, stored.length, expect)
             self._handed_out.pop(conversation, None)
@@ -166,7 +164,9 @@ class History:
         """Remove a conversation. False if there was none."""
         self._handed_out.pop(conversation, None)
         with self._database.writing() as connection:
-            return StoredConversation(self._database, connection, _checked(conversation)).delete()
+            return StoredConversation(
+                self._database, connection, checked_name(conversation)
+            ).delete()
 
     # Reading.
 
@@ -210,14 +210,14 @@ class History:
     @contextmanager
     def _reading(self, conversation: str) -> Iterator[StoredConversation]:
         with self._database.reading() as connection:
-            stored = StoredConversation(self._database, connection, _checked(conversation))
+            stored = StoredConversation(self._database, connection, checked_name(conversation))
             stored.measure()
             yield stored
 
     @contextmanager
     def _writing(self, conversation: str) -> Iterator[StoredConversation]:
         with self._database.writing() as connection:
-            stored = StoredConversation(self._database, connection, _checked(conversation))
+            stored = StoredConversation(self._database, connection, checked_name(conversation))
             stored.lock()
             yield stored
 
@@ -258,7 +258,7 @@ class History:
             with self._reading(conversation) as stored:
                 length = stored.length + len(stored.orphans(stored.writers(alive=False)))
             _check_length(conversation, length, expect)
-        prefix = self._prefix(_checked(conversation), request)
+        prefix = self._prefix(checked_name(conversation), request)
         return Recording(conversation, prefix, expect, now(), **options)
 
     def _conclude(self, recording: Recording, cause: BaseException | None) -> None:
@@ -289,14 +289,3 @@ class History:
 def _check_length(conversation: str, length: int, expect: int | None) -> None:
     if expect is not None and expect != length:
         raise ConversationMoved(conversation, expect, length)
-
-
-def _checked(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"a conversation's name must be a string, not {type(name).__name__}")
-    if not 0 < len(name) <= MAX_NAME_LENGTH or "\0" in name or SURROGATE.search(name):
-        raise ValueError(
-            f"a conversation's name must have 1 to {MAX_NAME_LENGTH} characters, without NUL or"
-            f" half of a surrogate pair, unlike {name!r:.60}"
-        )
-    return name

@@ -12,9 +12,9 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from accumulator.fold.errors import StreamError
-from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import encode_json, parse_json
 from accumulator.history.sending.notices import invalid_input
 from accumulator.history.turn import Fingerprint, Turn, plain
@@ -53,25 +53,19 @@ class Recording(Reader):
 
     def outcome(self, cause: BaseException | None = None) -> Turn | None:
         """The turn that the events so far make, or None before `message_start`."""
-        message: Any
         try:
             if self._fault:
                 raise self._fault
-            message, reason = self.accumulator.finish(), None
+            body = self.accumulator.finish()
+            turn = Turn(dict(body), invalid_inputs=self.accumulator.invalid_inputs)
         except StreamError as error:
-            message, reason = error.partial, f"{error.code}: {error}"
+            if error.partial is None:
+                return None
+            turn = interrupted_turn(error)
             if cause and not isinstance(cause, StreamError):
-                reason = f"stopped by {type(cause).__name__}"
-        if message is None:
-            return None
-        return Turn(
-            message,
-            "interrupted" if reason else "complete",
-            created_at=self._created_at,
-            prefix=self._prefix,
-            invalid_inputs=_open_inputs(message) if reason else self.accumulator.invalid_inputs,
-            error=reason,
-            discarded=self._is_discarded,
+                turn = replace(turn, error=f"stopped by {type(cause).__name__}")
+        return replace(
+            turn, created_at=self._created_at, prefix=self._prefix, discarded=self._is_discarded
         )
 
     def _events(self, piece: Any) -> Iterable[Any]:
@@ -112,6 +106,9 @@ def recover(parts: list[bytes]) -> tuple[Turn | None, int | None]:
     return recording.outcome(), recording.expect
 
 
-def _open_inputs(message: JSONObject) -> dict[int, str]:
-    raws = enumerate(map(invalid_input, message.get("content") or ()))
-    return {position: raw for position, raw in raws if raw is not None}
+def interrupted_turn(error: StreamError) -> Turn:
+    turn = Turn(dict(error.partial or {}), "interrupted", error=f"{error.code}: {error}")
+    raws = enumerate(map(invalid_input, turn.blocks))
+    return replace(
+        turn, invalid_inputs={position: raw for position, raw in raws if raw is not None}
+    )

@@ -1,14 +1,22 @@
 """A turn: one message exactly as it was said, and what is known about how it came to be."""
 
+import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from accumulator.fold.errors import InvalidStream
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import MAX_DEPTH, checked_copy
 
 Status = Literal["complete", "interrupted", "running"]
+
+FORMAT = 1  # Of the tables and of exported lines, which docs/history-format.md describes.
+
+MAX_NAME_LENGTH = 500
+_NOT_IN_NAME = re.compile("[\0\ud800-\udfff]")  # PostgreSQL's text cannot hold these.
 
 ROLES = ("user", "assistant", "system")
 
@@ -57,7 +65,8 @@ def as_blocks(content: Any) -> list[JSONObject]:
 def as_turn(value: Any) -> Turn:
     """A turn that shares nothing with this `Turn`, request turn or body."""
     if isinstance(value, Turn):
-        return msgspec.structs.replace(value, message=_with_blocks(plain(value.message)))
+        status = "interrupted" if value.status == "running" else value.status
+        return replace(value, message=_with_blocks(plain(value.message)), status=status)
     message = plain(value)
     if not isinstance(message, dict):
         raise ValueError(f"a turn must be an object with a role and content, not {message!r:.60}")
@@ -70,6 +79,27 @@ def as_turn(value: Any) -> Turn:
     # A body without a stop reason is a snapshot, such as the `partial` of a `StreamError`.
     is_whole = message.get("stop_reason", True)
     return Turn(_with_blocks(message), "complete" if is_whole else "interrupted")
+
+
+def as_turns(values: Iterable[Any]) -> list[Turn]:
+    turns = []
+    for number, value in enumerate(values, 1):
+        try:
+            turns.append(as_turn(value))
+        except ValueError as error:
+            raise ValueError(f"turn {number}: {error}") from None
+    return turns
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a conversation's name must be a string, not {type(name).__name__}")
+    if not 0 < len(name) <= MAX_NAME_LENGTH or _NOT_IN_NAME.search(name):
+        raise ValueError(
+            f"a conversation's name must have 1 to {MAX_NAME_LENGTH} characters, without NUL or"
+            f" half of a surrogate pair, unlike {name!r:.60}"
+        )
+    return name
 
 
 def plain(value: Any) -> Any:

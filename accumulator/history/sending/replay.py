@@ -23,7 +23,7 @@ from accumulator.history.sending.blocks import sendable_blocks
 from accumulator.history.sending.pairing import Pairing
 from accumulator.history.sending.prefix import RunningDigest, digest, fingerprint
 from accumulator.history.sending.schema import SURROGATE, THINKING
-from accumulator.history.turn import Fingerprint, Turn, as_blocks, as_turn
+from accumulator.history.turn import Fingerprint, Turn, as_blocks, as_turns
 
 _NEVER_SENT = ("refusal", "schema_enforcement_failed")
 _SERVER_GOES_ON = ("pause_turn", "tool_use", "compaction", None)
@@ -53,13 +53,7 @@ def replay(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> Re
     Give the `system` and `tools` of that request, and thinking that was produced under
     others is left out. They default to the latest that the turns know of.
     """
-    copies = []
-    for number, turn in enumerate(turns, 1):
-        try:
-            copies.append(as_turn(turn))
-        except ValueError as error:
-            raise ValueError(f"turn {number}: {error}") from None
-    return Replayer(copies, fingerprint(system=system, tools=tools)).result()
+    return Replayer(as_turns(turns), fingerprint(system=system, tools=tools)).result()
 
 
 def to_messages(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> list[Any]:

@@ -11,6 +11,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, exc, inspect, sel
 
 from accumulator.history.errors import DamagedStore, HistoryError, NewerFormat, NotAStore
 from accumulator.history.store import tables
+from accumulator.history.turn import FORMAT
 
 PATIENCE_SECONDS = 60  # How long to wait for another writer.
 
@@ -81,7 +82,7 @@ class Database(ABC):
                 self.claim(connection, inspect(connection).get_table_names())
                 if not self._is_store(connection):  # Another process may have been quicker.
                     tables.metadata.create_all(connection, checkfirst=False)
-                    connection.execute(tables.formats.insert(), {"version": tables.FORMAT})
+                    connection.execute(tables.formats.insert(), {"version": FORMAT})
         except BaseException:
             self.close()
             raise
@@ -119,11 +120,8 @@ class Database(ABC):
         versions = connection.scalars(select(tables.formats.c.version)).all()
         if len(versions) != 1 or not isinstance(versions[0], int) or versions[0] < 1:
             raise DamagedStore(f"{self.name} is damaged: it does not say which format it has")
-        if versions[0] > tables.FORMAT:
-            raise NewerFormat(
-                f"{self.name} has format {versions[0]}, and this version of message-accumulator"
-                f" reads up to format {tables.FORMAT}: upgrade it"
-            )
+        if versions[0] > FORMAT:
+            raise NewerFormat.of(self.name, versions[0], FORMAT)
         if missing := sorted(set(tables.metadata.tables) - set(names)):
             raise DamagedStore(f"{self.name} is damaged: the table {missing[0]} is missing")
         return True

@@ -2,8 +2,6 @@
 
 from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
 
-FORMAT = 1
-
 metadata = MetaData()
 
 formats = Table("accumulator_format", metadata, Column("version", Integer, nullable=False))

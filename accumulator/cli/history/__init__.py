@@ -1,0 +1,206 @@
+"""`accumulator history`"""
+
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import accumulator.history as library
+from accumulator.cli.common import (
+    FOUND_FAULT,
+    Failure,
+    json_option,
+    read_json,
+    say,
+    say_json,
+    stream_failure,
+)
+from accumulator.cli.history.importing import read_import
+from accumulator.cli.history.transcript import transcript
+from accumulator.history import HistoryError, Turn, check_history, export_lines, total_usage
+from accumulator.history.transfer import as_object, merge
+
+if TYPE_CHECKING:
+    from accumulator.history import History
+
+_PASSWORD = re.compile(r"(?<=:)(?!//)[^\s']+(?=@)|(?<=password=)[^\s&']+")
+
+
+class _HistoryCommands(click.Group):
+    """A URL that was typed in the wrong place may be quoted in any error, so each is screened."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:
+            error.message = _screened(error.message)  # type: ignore[misc]
+            raise
+        except (HistoryError, ValueError) as error:
+            raise Failure(_screened(str(error))) from None
+        except FileNotFoundError as error:
+            raise Failure(_screened(f"{error.filename}: {error.strerror}")) from None
+
+
+def _screened(message: str) -> str:
+    return _PASSWORD.sub("***", message)
+
+
+@click.group("history", cls=_HistoryCommands)
+def command() -> None:
+    """Work on a store of conversations, or check anyone's messages.
+
+    STORE is the path of a SQLite file, or a postgresql:// URL. Only `import` creates one.
+
+    \b
+    Example:
+      accumulator history show chat.db trip
+    """
+
+
+@command.command("list")
+@click.argument("store")
+@json_option
+def list_conversations(store: str, as_json: bool) -> None:
+    """List the conversations in a store, with their turns and tokens.
+
+    \b
+    Example:
+      accumulator history list chat.db
+    """
+    with library.History(store, create=False) as history:
+        rows: list[dict[str, Any]] = [
+            one._asdict() | {"usage": history.usage(one.name)} for one in history.conversations()
+        ]
+    if as_json:
+        say_json({"conversations": rows})
+        return
+    layout = "{:>6}  {:>10}  {:>10}  {:20}  {}"
+    say(layout.format("turns", "tokens in", "tokens out", "last turn", "conversation"))
+    for row in rows:
+        tokens = _tokens_in(row["usage"]), row["usage"]["output_tokens"]
+        when, name = row["updated_at"][:19] + "Z", row["name"].replace("\n", "\\n")
+        say(layout.format(row["length"], *tokens, when, name))
+
+
+@command.command()
+@click.argument("store")
+@click.argument("conversation")
+@click.option("--full", is_flag=True, help="Do not shorten long tool inputs and results.")
+@click.option("--messages", "to_send", is_flag=True, help="Print the next request's messages.")
+@json_option
+def show(store: str, conversation: str, full: bool, to_send: bool, as_json: bool) -> None:
+    """Print a conversation as a transcript, with what is changed when it is sent.
+
+    \b
+    Example:
+      accumulator history show chat.db trip
+    """
+    with library.History(store, create=False) as history:
+        running = history.running(conversation)
+        turns = history.turns(conversation) if running else _existing(history, conversation)
+    sent = library.replay(turns)
+    if to_send:
+        say_json(sent.messages)
+    elif as_json:
+        say_json(
+            {
+                "conversation": conversation,
+                "turns": [as_object(turn) for turn in turns],
+                "running": [as_object(turn) for turn in running],
+                "changes": [change._asdict() for change in sent.changes],
+                "usage": total_usage(turns),
+            }
+        )
+    else:
+        say("\n\n".join(transcript(turns + running, sent.changes, full=full)))
+
+
+@command.command()
+@click.argument("store")
+@click.argument("conversations", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, hidden=True)  # The lines are always JSON.
+def export(store: str, conversations: tuple[str, ...], as_json: bool) -> None:
+    """Print conversations as JSON lines, with nothing left out. The default is all of them.
+
+    \b
+    Example:
+      accumulator history export chat.db trip > trip.jsonl
+    """
+    with library.History(store, create=False) as history:
+        known = {summary.name for summary in history.conversations()}
+        for name in set(conversations) - known:
+            _existing(history, name)
+        for line in export_lines(history, *dict.fromkeys(conversations)):
+            say(line)
+
+
+@command.command("import")
+@click.argument("store")
+@click.argument("file", default="-")
+@click.option("--into", metavar="NAME", help="The conversation; by default, named after FILE.")
+@json_option
+def import_file(store: str, file: str, into: str | None, as_json: bool) -> None:
+    """Add an export, an array of messages, a request or a captured stream to a store.
+
+    A stream that ends badly is stored as an interrupted turn, and exits 3, 4 or 5.
+
+    \b
+    Example:
+      accumulator history import chat.db reply.sse --into trip
+    """
+    found = read_import(file, into)
+    with library.History(store) as history:
+        if found.kind == "export":
+            added = merge(history, found.conversations)
+        else:
+            [(name, turns)] = found.conversations.items()
+            if found.kind == "stream":  # `append` stores a repeated response once.
+                before = len(history.turns(name))
+                added = {name: [history.append(name, turn) for turn in turns][-1].number - before}
+            else:
+                added = {name: len(history.extend(name, turns))}
+    if as_json:
+        say_json({"added": added})
+    else:
+        for name, count in added.items():
+            say(f"{name}: added {count} turn{'' if count == 1 else 's'}")
+    if found.fault:
+        raise stream_failure(found.fault)
+
+
+@command.command()
+@click.argument("file", default="-")
+@json_option
+def check(file: str, as_json: bool) -> None:
+    """Name each reason why the API would refuse these messages, with its place.
+
+    FILE holds an array of messages, or a request with `messages`. Exits 1 if anything is found.
+
+    \b
+    Example:
+      accumulator history check request.json
+    """
+    value = read_json(file)
+    if not (isinstance(value, list) or (isinstance(value, dict) and "messages" in value)):
+        raise Failure(f"{file}: expected an array of messages, or an object with 'messages'")
+    problems = check_history(value if isinstance(value, list) else value["messages"])
+    if as_json:
+        say_json({"file": file, "problems": [problem._asdict() for problem in problems]})
+    else:
+        lines = [f"{file}: {one.pointer}: {one.code}: {one.reason}" for one in problems]
+        say("\n".join(lines) or f"{file}: ok")
+    sys.exit(FOUND_FAULT if problems else 0)
+
+
+def _existing(history: "History", conversation: str) -> list[Turn]:
+    if not (turns := history.turns(conversation)):
+        raise Failure(f"there is no conversation {conversation!r}; `history list` names them all")
+    return turns
+
+
+def _tokens_in(usage: dict[str, Any]) -> int:
+    """`input_tokens` alone leaves out what was read from the cache or written to it."""
+    return sum(
+        count for key, count in usage.items() if key.endswith("input_tokens") and type(count) is int
+    )
