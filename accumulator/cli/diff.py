@@ -40,11 +40,12 @@ def command(stream: str, body: str | None, as_json: bool) -> None:
         sys.exit(_diff_recorded(Path(stream), as_json))
     if stream == body == "-":
         raise Failure("only one of STREAM and BODY can be standard input")
+    if stream.endswith(".json") and body.endswith(".sse"):
+        raise click.UsageError("the stream comes first, then the body")
     try:
         expected = checked_body(read_json(body))
-    except (ValueError, Failure) as error:
-        cause = error.message if isinstance(error, Failure) else f"{body}: {error}"
-        raise Failure(f"{cause} (the stream comes first, then the body)") from error
+    except ValueError as error:
+        raise Failure(f"{body}: {error}") from error
     result = compare(source_of(stream), expected)
     if as_json:
         say_json(result.to_json())

@@ -1,6 +1,7 @@
 """Ask a server the same thing unstreamed and streamed, at temperature 0."""
 
 import os
+from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -85,7 +86,10 @@ class _Caller:
         self._client = client
         self._server = origin(str(client.base_url))
         url = client.base_url
-        known = [url.password or url.username, *map(os.environ.get, KEY_VARIABLES)]
+        known = list(map(os.environ.get, KEY_VARIABLES))
+        if url.userinfo:  # It travels as Basic authentication.
+            basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
+            known += [url.password or url.username, basic]
         self.redactor = Redactor(request, client.default_headers, known)
 
     def body(self, request: Mapping[str, Any]) -> dict[str, Any]:

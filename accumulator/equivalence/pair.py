@@ -1,13 +1,15 @@
 """One request with its answers, and the folder in which they are recorded."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from accumulator.equivalence.comparison import Comparison, checked_body, compare
+from accumulator.equivalence.masks import blocks
 from accumulator.fold.errors import InvalidStream
+from accumulator.fold.grammar import CALL_TYPES
 from accumulator.wire.document import parse_document
 
 REQUEST, STREAM, BODY, EARLIER = "request.json", "stream.sse", "body.json", "earlier-body.json"
@@ -28,7 +30,18 @@ class Pair:
         result.at_temperature_zero = self.request.get("temperature") == 0
         if result.differences and not result.at_temperature_zero:
             result.notes.append("Without temperature 0, a difference in content may be chance.")
+        result.notes += self._unused_features()
         return result
+
+    def _unused_features(self) -> Iterator[str]:
+        """So that "equal" is not taken to cover what the model never did."""
+        kinds = {str(block.get("type")) for block in blocks(self.body)}
+        if self.request.get("tools") and kinds.isdisjoint(CALL_TYPES):
+            yield "The model called no tool, so this shows nothing about tool calls."
+        thinking = self.request.get("thinking")
+        may_think = isinstance(thinking, dict) and thinking.get("type") != "disabled"
+        if may_think and kinds.isdisjoint(("thinking", "redacted_thinking")):
+            yield "The model did not think, so this shows nothing about thinking."
 
     def save(self, folder: Path) -> None:
         """Write a new folder. One that exists is not touched."""

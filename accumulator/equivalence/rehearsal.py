@@ -8,12 +8,12 @@ from accumulator.serve.catalog import Catalog
 # A fixture's body is written apart from its stream, so the two are a true pair.
 _FIXTURES = {
     "text": "text/hello",
-    "unicode": "text/hello",
-    "stop-sequence": "text/hello",
-    "token-cut": "text/hello",
+    "unicode": "unicode/multibyte",
+    "stop-sequence": "stop-reasons/stop-sequence",
+    "token-cut": "stop-reasons/max-tokens",
     "tool": "tools/one-call",
-    "parallel-tools": "tools/one-call",
-    "eager-input": "tools/one-call",
+    "parallel-tools": "tools/parallel",
+    "eager-input": "tools/split-in-an-escape",
     "thinking": "thinking/signed",
 }
 

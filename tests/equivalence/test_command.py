@@ -28,7 +28,8 @@ def only_result(outcome):
 def test_the_built_in_requests_go_twice_unstreamed_and_once_streamed():
     with ReplayServer(lambda request: Reply.text("Hi")) as server:
         outcome = run("equivalence", "--base-url", f"{server.base_url}/v1/", "--model", "m")
-    assert outcome.exit_code == 0 and outcome.stdout.endswith("  masked: /id\n8 equal\n")
+    assert outcome.exit_code == 0 and outcome.stdout.endswith("\n8 equal\n")
+    assert outcome.stdout.count("called no tool") == 3 and "did not think" in outcome.stdout
     assert "Making 24 calls" in outcome.stderr
     assert [r.is_streamed for r in server.requests] == [False, False, True] * 8
     sent = {
@@ -146,7 +147,7 @@ def test_a_wrong_call_makes_no_request(arguments, words):
 def test_without_a_key_it_says_so_and_uses_the_replay_server():
     outcome = run("equivalence")
     assert outcome.exit_code == 0 and outcome.stdout.endswith("8 equal\n")
-    assert "ANTHROPIC_API_KEY is not set" in outcome.stderr
+    assert "ANTHROPIC_API_KEY is not set" in outcome.stderr and "note:" not in outcome.stdout
 
 
 def test_a_named_model_is_never_played_by_the_replay_server():

@@ -92,6 +92,13 @@ def test_a_key_that_an_error_repeats_is_hidden(monkeypatch, key):
     assert key not in outcome.output and "the key [redacted] is wrong" in outcome.stdout
 
 
+def test_a_password_in_the_url_is_hidden_as_it_travels_too():
+    with ReplayServer(lambda r: Reply.error(401, r.headers["authorization"])) as server:
+        url = server.base_url.replace("//", "//me:hunter2@")
+        outcome = run("equivalence", "--base-url", url, "--model", "m", "--json")
+    assert "401: Basic [redacted]" in outcome.stdout and "hunter2" not in outcome.output
+
+
 def test_a_key_that_no_header_can_carry_is_not_shown(monkeypatch):
     monkeypatch.setenv("MY_KEY", f"{KEY}\nand more")
     with ReplayServer(HELLO) as server:

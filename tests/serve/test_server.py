@@ -18,9 +18,9 @@ CONTENT = json.loads((ROOT / "docs/examples/weather.json").read_bytes())["conten
 
 
 @pytest.fixture
-def server():
-    with ReplayServer() as server:
-        yield server
+def server(replay_server):
+    """The fixture that the package gives to every project."""
+    return replay_server
 
 
 @pytest.fixture
