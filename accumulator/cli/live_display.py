@@ -12,7 +12,7 @@ import click
 from accumulator.cli.common import printable
 from accumulator.fold.shapes import Message
 from accumulator.live import Chunk, LiveReader, ToolCallPreviewChunk
-from accumulator.live.growth import ValuePath
+from accumulator.live.growth import ValuePath, path_text
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import Source, pieces
 
@@ -100,8 +100,7 @@ class _Display:
 
     def _label(self, path: ValuePath) -> None:
         self.end_line()
-        steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-        self._output.append(click.style(f"{_INDENT}{_one_line(steps[1:])}: ", fg="cyan"))
+        self._output.append(click.style(f"{_INDENT}{_one_line(path_text(path))}: ", fg="cyan"))
         self._is_in_line, self._path = True, path
 
     def _last_line(self, index: int, heading: str, verdict: str, colour: str | None = None) -> None:

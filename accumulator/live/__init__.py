@@ -22,7 +22,7 @@ from accumulator.live.chunk_types import (
 from accumulator.live.live_reader import LiveReader
 from accumulator.live.results import invalid_input_result
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import AsyncSource, Source, pieces, pieces_async
+from accumulator.wire.sources import AsyncSource, End, Source, pieces, pieces_async
 
 __all__ = [
     "BlockChunk",
@@ -30,6 +30,7 @@ __all__ = [
     "CitationChunk",
     "DiscardChunk",
     "DoneChunk",
+    "End",
     "LiveReader",
     "TextChunk",
     "ThinkingChunk",

@@ -56,3 +56,9 @@ class Growth(msgspec.Struct, frozen=True):
             count, container = container.position, container.parent
         copy: JSONObject = msgspec.to_builtins(unfinished[0])
         return copy
+
+
+def path_text(path: ValuePath) -> str:
+    """A path as people write it: `rows[0].city`."""
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return "".join(steps).removeprefix(".")

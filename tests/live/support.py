@@ -1,10 +1,10 @@
-"""What a receiver of chunks does with them."""
+"""What a receiver of chunks does with them, and streams to try it on."""
 
 from copy import deepcopy
 
 from accumulator import StreamError
 from accumulator.live import chunks
-from tests.support import exact
+from tests.support import block, call, delta, end, exact, start, stop, text
 
 
 def grown(value, growth):
@@ -56,12 +56,39 @@ def rebuilt(seen):
 def as_shown(body, invalid_inputs):
     """What the chunks should have shown of this body, by place in its content."""
     content = {}
-    for at, block in enumerate(body["content"]):
-        if block["type"] in ("text", "thinking"):
-            block = {key: block[key] for key in (block["type"], "citations") if block.get(key)}
-        elif block["type"] == "tool_use":
-            end = {"raw": invalid_inputs[at]} if at in invalid_inputs else {"input": block["input"]}
-            block = {"id": block["id"], "name": block["name"]} | end
-        if block:
-            content[at] = block
+    for at, one in enumerate(body["content"]):
+        shown = one
+        if one["type"] in ("text", "thinking"):
+            shown = {key: one[key] for key in (one["type"], "citations") if one.get(key)}
+        elif one["type"] == "tool_use":
+            last = {"raw": invalid_inputs[at]} if at in invalid_inputs else {"input": one["input"]}
+            shown = {"id": one["id"], "name": one["name"]} | last
+        if shown:
+            content[at] = shown
     return exact(content)
+
+
+def unruly_stream(draw):
+    """Blocks that overlap, share an index, lose their stops or are withdrawn."""
+    blocks = []
+    for number in range(draw.randint(1, 4)):
+        at, id = draw.choice([number, number, draw.randrange(4)]), f"toolu_{number}"
+        cited = [block(at, "text", text="a"), delta(at, "citations_delta", citation={"n": 1})]
+        *events, _ = draw.choice(
+            [
+                text(at, "a\ud83d", "\ude00", "b"),
+                [*cited, delta(at, "new_delta", text="b"), stop(at)],
+                call(at, id=id),
+                call(at, '{"a":', '"b"}', id=id),
+                call(at, '{"a":1,', id=id),
+                call(at, "{}", id=id, kind="server_tool_use"),
+                [block(at, "new"), delta(at, "input_json_delta", partial_json=""), stop(at)],
+            ]
+        )
+        stops = [[stop(at)]] * 4 + [[], [stop(at)] * 2, [stop(at, incomplete=True)]]
+        blocks.append(events + draw.choice(stops))
+    events = [start()]
+    while blocks := [rest for rest in blocks if rest]:
+        events.append(draw.choice([blocks[0], draw.choice(blocks)]).pop(0))
+    ending = end(draw.choice(["tool_use", "max_tokens"]))
+    return events + draw.choice([ending, ending, ending[:1], ending[1:], [*ending, stop([])]])

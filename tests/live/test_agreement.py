@@ -5,19 +5,12 @@ import random
 from accumulator import StreamError
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import pieces
-from tests.live.support import as_shown, grown, rebuilt, until_failure
+from tests.live.support import as_shown, grown, rebuilt, unruly_stream, until_failure
 from tests.support import (
     ROOT,
     SHARED,
-    block,
-    call,
-    delta,
-    end,
     exact,
     needs_shared,
-    start,
-    stop,
-    text,
     whole_recorded_streams,
 )
 
@@ -59,32 +52,6 @@ def test_every_reported_stream():
 
 def test_every_fixture():
     assert sum(map(check_agreement, ROOT.glob("fixtures/*/*.sse")))
-
-
-def unruly_stream(draw):
-    """Blocks that overlap, share an index, lose their stops or are withdrawn."""
-    blocks = []
-    for number in range(draw.randint(1, 4)):
-        at, id = draw.choice([number, number, draw.randrange(4)]), f"toolu_{number}"
-        cited = [block(at, "text", text="a"), delta(at, "citations_delta", citation={"n": 1})]
-        *events, _ = draw.choice(
-            [
-                text(at, "a\ud83d", "\ude00", "b"),
-                [*cited, delta(at, "new_delta", text="b"), stop(at)],
-                call(at, id=id),
-                call(at, '{"a":', '"b"}', id=id),
-                call(at, '{"a":1,', id=id),
-                call(at, "{}", id=id, kind="server_tool_use"),
-                [block(at, "new"), delta(at, "input_json_delta", partial_json=""), stop(at)],
-            ]
-        )
-        stops = [[stop(at)]] * 4 + [[], [stop(at)] * 2, [stop(at, incomplete=True)]]
-        blocks.append(events + draw.choice(stops))
-    events = [start()]
-    while blocks := [rest for rest in blocks if rest]:
-        events.append(draw.choice([blocks[0], draw.choice(blocks)]).pop(0))
-    ending = end(draw.choice(["tool_use", "max_tokens"]))
-    return events + draw.choice([ending, ending, ending[:1], ending[1:], [*ending, stop([])]])
 
 
 def test_unruly_streams():

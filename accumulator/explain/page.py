@@ -1,0 +1,76 @@
+"""A trace as one page that needs nothing else. Its script replays changes; it knows no rules."""
+
+import gzip
+import json
+from base64 import b64encode
+from hashlib import sha256
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import msgspec
+
+from accumulator.explain.changes import Change
+from accumulator.explain.record import Step, Trace
+from accumulator.explain.sentences import SENTENCES
+from accumulator.fold.values import encode_json
+
+_SCRIPTS = "values.js", "json_view.js", "timeline.js", "page.js"
+
+
+def page(trace: Trace, title: str) -> str:
+    """All that came from the stream is packed in base64, so none of it can be taken for HTML."""
+    data = {
+        "title": title,
+        "sentences": SENTENCES,
+        "blocks": msgspec.to_builtins(trace.blocks),
+        "steps": list(map(_step, trace.steps)),
+    }
+    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
+    return Template(_asset("page.html")).substitute(
+        data=b64encode(gzip.compress(encode_json(data), compresslevel=6, mtime=0)).decode(),
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
+    )
+
+
+def _step(step: Step) -> dict[str, Any]:
+    return {
+        "isEvent": step.number is not None,
+        "line": step.line,
+        "name": step.name,
+        "rule": step.rule,
+        "block": step.block,
+        "findings": [found._asdict() for found in step.findings],
+        "wire": step.wire,
+        "event": None if step.event is None else _exact(step.event),
+        "changes": list(map(_change, step.changes)),
+        "buffered": step.buffered,
+        "previewChanges": list(map(_change, step.preview_changes)),
+    }
+
+
+def _change(change: Change) -> list[Any]:
+    return [change.op, change.path, _exact(change.value)]
+
+
+def _exact(value: Any, levels: int = 250) -> Any:
+    """JavaScript would round large integers and move keys such as "1" to the front."""
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, (dict, list)):
+        return {"literal": str(value) if type(value) is int else json.dumps(value)}
+    if not levels:  # An event that was refused for its depth is shown too.
+        return {"literal": "…"}
+    if isinstance(value, list):
+        return [_exact(member, levels - 1) for member in value]
+    return {"members": [(key, _exact(member, levels - 1)) for key, member in value.items()]}
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"

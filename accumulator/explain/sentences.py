@@ -1,0 +1,80 @@
+"""A sentence for each thing that the fold can do with an event. The rules are the fold's."""
+
+from accumulator.fold.block import Block
+
+# The number of the rule, where one applies, and the sentence.
+SENTENCES: dict[str, tuple[int | None, str]] = {
+    "message_start": (1, "The body begins as this message. Later events only fill it in."),
+    "block_start": (2, "A block joins `content`. Its deltas will find it by `index`."),
+    "call_start": (
+        3,
+        "A call begins, and its input will come as pieces of JSON text. While it is open, a"
+        " snapshot marks its input `INVALID_JSON`, so that nobody takes it for whole.",
+    ),
+    "fallback": (6, "Another model takes over, so this block also sets the body's `model`."),
+    "text_delta": (2, "A delta holds only what is new, so its text is appended."),
+    "thinking_delta": (2, "Thinking is appended like text, and must later be sent back unchanged."),
+    "signature_delta": (2, "The signature is kept: with it the API checks thinking sent back."),
+    "citations_delta": (2, "The citation is pushed onto the block's `citations`."),
+    "compaction_delta": (2, "A compaction delta assigns its fields; it does not append."),
+    "input_json_delta": (
+        3,
+        "The piece is buffered, not parsed: it may end inside a key, a string or a number. Until"
+        " the block stops, a snapshot keeps the buffer under `INVALID_JSON`.",
+    ),
+    "unknown_delta": (2, "An unknown delta appends its strings and assigns its other fields."),
+    "block_stop": (2, "The block is whole, and takes no more deltas."),
+    "call_stop": (
+        3,
+        "The buffer is parsed now, once and strictly, and becomes `input`. Only the stop reason"
+        " `tool_use` says that a client may run the call.",
+    ),
+    "empty_call_stop": (3, "The buffer is empty, so the call keeps the `input` of its start."),
+    "invalid_call_stop": (
+        4,
+        "The buffer is no JSON object. It is kept as it came and never repaired; the stream goes"
+        " on, but this call must not run.",
+    ),
+    "withdrawal": (6, "This stop is marked `incomplete`, so the block leaves `content`."),
+    "message_delta": (
+        5,
+        "These fields are merged into the body. Counts are totals, so they overwrite and are never"
+        " summed. Only a stop reason shows that the message is whole.",
+    ),
+    "message_stop": (None, "The message has ended. No content may follow."),
+    "cut_call": (
+        4,
+        "The token limit fell inside the last call. Its `input` keeps the members that had wholly"
+        " arrived, and it must not run.",
+    ),
+    "ping": (7, "A ping only keeps the connection alive, so it is skipped."),
+    "unknown_event": (7, "An unknown event is skipped, so that the API can add new ones."),
+    "skipped": (None, "This event tells nothing new about the message, so it is skipped."),
+    "complete": (None, "A stop reason came, so this is the body that an unstreamed call returns."),
+    "incomplete": (
+        None,
+        "The input ended before the message did. What arrived is a snapshot, not a response.",
+    ),
+    "failed": (
+        None,
+        "An error can come long after the HTTP status said 200. What arrived is a snapshot, not a"
+        " response.",
+    ),
+    "invalid": (None, "The fold would have to guess what this means, so no body can be trusted."),
+}
+
+
+def about_start(block: Block) -> str:
+    if block.type == "fallback":
+        return "fallback"
+    return "call_start" if block.is_call else "block_start"
+
+
+def about_stop(block: Block) -> str:
+    if block.is_withdrawn:
+        return "withdrawal"
+    if not block.is_call:
+        return "block_stop"
+    if block.invalid_input is not None:
+        return "invalid_call_stop"
+    return "call_stop" if block.has_input else "empty_call_stop"
