@@ -1,0 +1,91 @@
+"""One try at a request: how its response is read, and whether a failure may be tried again.
+
+The SDK retries until a response begins, and never after that. We retry only after that.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
+from accumulator.fold.shapes import JSONObject
+from accumulator.history import Recording
+from accumulator.history.sending.schema import SERVER_CALLS, SERVER_RESULTS
+from accumulator.history.turn import as_blocks
+from accumulator.live import Chunk, LiveReader
+from accumulator.wire.sources import End
+
+_PASSING_ERRORS = (
+    "api_error",
+    "overloaded_error",
+    "rate_limit_error",
+    "timeout_error",
+    # Bedrock's.
+    "internalServerException",
+    "modelStreamErrorException",
+    "modelTimeoutException",
+    "serviceUnavailableException",
+    "throttlingException",
+)
+
+
+@dataclass
+class Attempt:
+    """A driver enters a recording and `send()`, calls `begin`, and then `read` for each piece."""
+
+    request: JSONObject
+    send: Callable[[], Any]  # Gives the SDK's context manager for the raw response.
+    expect: int
+    is_shown: bool
+    may_retry: bool
+    may_repeat_server_calls: bool
+    will_retry: bool = False
+    sdk_retries: int = 0
+
+    def begin(self, recording: Recording, response: Any) -> None:
+        self.recording = recording
+        self._live = LiveReader(recording) if self.is_shown else None
+        self.sdk_retries = response.retries_taken
+        self.may_retry &= response.headers.get("x-should-retry") != "false"
+
+    def read(self, piece: Any) -> Iterator[Chunk]:
+        try:
+            if self._live is None:
+                self.recording.feed(piece)
+            elif isinstance(piece, End):  # `done` waits until the reply is stored.
+                yield from (chunk for chunk in self._live.step(piece) if chunk.type != "done")
+            else:
+                yield from self._live.step(piece)
+            if isinstance(piece, End):
+                self.recording.finish()
+        except StreamError as error:
+            is_safe = self.may_repeat_server_calls or not self._may_have_had_effects()
+            self.will_retry = self.may_retry and is_safe and _may_pass(error)
+            if self.will_retry:
+                self.recording.discard()
+            raise
+
+    def _may_have_had_effects(self) -> bool:
+        if not self.request["stream"] and _offers_server_tools(self.request):
+            return True  # Nothing shows what the server did.
+        seen = {block.type for block in self.recording.accumulator.blocks}
+        return bool(seen & (SERVER_CALLS | SERVER_RESULTS)) or _continues_server_call(self.request)
+
+
+def _may_pass(error: StreamError) -> bool:
+    if isinstance(error, FailedStream):
+        is_spend_cap = "spend_limit" in str(error.error.get("details"))
+        return error.error.get("type") in _PASSING_ERRORS and not is_spend_cap
+    return isinstance(error, IncompleteStream)  # A cut or a stall.
+
+
+def _offers_server_tools(request: Mapping[str, Any]) -> bool:
+    tools = request.get("tools") or ()
+    return bool(request.get("mcp_servers")) or any("input_schema" not in tool for tool in tools)
+
+
+def _continues_server_call(request: Mapping[str, Any]) -> bool:
+    """Whether a call is waiting at the server, which takes it up as soon as the request comes."""
+    blocks = [block for message in request["messages"] for block in as_blocks(message["content"])]
+    answered = {block.get("tool_use_id") for block in blocks}
+    return any(block["type"] in SERVER_CALLS and block["id"] not in answered for block in blocks)
