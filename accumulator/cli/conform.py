@@ -23,12 +23,7 @@ from accumulator.conformance.reports.data import json_report, junit_report
 from accumulator.conformance.reports.matrix import html_report
 from accumulator.conformance.reports.terminal import terminal_report
 from accumulator.conformance.results import Result, Run
-from accumulator.conformance.selection import (
-    format_known_failures,
-    matches,
-    parse_known_failures,
-    select,
-)
+from accumulator.conformance.selection import KnownFailures, select
 from accumulator.conformance.session import BrokenAdapter, Session, open_session
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -117,11 +112,14 @@ def command(**values: Any) -> None:
       accumulator conform --peer python-sdk --install --case tools
     """
     options = _Options(**values)
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # End the adapter.
+    # An adapter is in a process group of its own, so it must be ended on the way out.
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         runs = _conform(options)
     except (CaseError, PeerUnavailable) as error:
         raise Failure(str(error)) from error
+    finally:
+        signal.signal(signal.SIGTERM, before)
     if options.as_json:
         say_json(json_report(runs) | ({"seed": options.seed} if options.fuzz else {}))
     for path, report in (options.junit, junit_report), (options.html, html_report):
@@ -208,12 +206,12 @@ def _session(run: Run, launch: Launch, options: _Options) -> Iterator[Session]:
         raise Failure(f"{run.name} does not work as an adapter: {error}") from error
 
 
-def _run_cases(run: Run, session: Session, cases: list[Case], known: list[str]) -> None:
+def _run_cases(run: Run, session: Session, cases: list[Case], known: KnownFailures) -> None:
     with _progress() as progress:
         task = progress.add_task("", total=len(cases))
         for case in cases:
             progress.update(task, description=printable(case.name), completed=len(run.results))
-            run.results.append(replace(session.run(case), is_known=matches(case.name, known)))
+            run.results.append(replace(session.run(case), is_known=case.name in known))
             if run.results[-1].status == "crash" and not progress.console.is_terminal:
                 _tell(f"[{len(run.results)}/{len(cases)}] {case.name}: crash")  # These are slow.
 
@@ -239,21 +237,18 @@ def _fuzz(run: Run, session: Session, options: _Options) -> None:
     _tell(f"Tried {len(outcomes)} streams with --seed {options.seed}{skipped}; {found}")
 
 
-def _read_known(options: _Options) -> list[str]:
+def _read_known(options: _Options) -> KnownFailures:
     path = options.known_failures
     if not path or (options.update_known and not path.exists()):
-        return []
-    return parse_known_failures(
-        sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes(), path
-    )
+        return KnownFailures()
+    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    return KnownFailures.parse(data, path)
 
 
-def _update_known(run: Run, known: list[str], path: Path) -> None:
-    """What is listed of cases that were not run stays listed."""
+def _update_known(run: Run, known: KnownFailures, path: Path) -> None:
+    passed = {result.case.name for result in run.results if result.status == "pass"}
     failed = [result.case.name for result in run.results if result.has_failed]
-    names = [result.case.name for result in run.results]
-    kept = [pattern for pattern in known if pattern not in names]
-    _write(path, format_known_failures([*kept, *(n for n in failed if not matches(n, kept))]))
+    _write(path, known.updated(passed, failed))
     run.results = [replace(result, is_known=result.has_failed) for result in run.results]
 
 

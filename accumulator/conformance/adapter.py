@@ -18,6 +18,7 @@ Answer = dict[str, Any]
 
 TIMEOUT = 10.0
 _FIRST_ANSWER = 6  # Times the timeout: the adapter may have to be compiled, or import a lot.
+_SECOND_ANSWER = 0.05  # Seconds.
 _LONGEST_LINE = 64 * 1024 * 1024
 _KEPT_LINES, _KEPT_BYTES = 12, 300
 
@@ -64,6 +65,10 @@ class Adapter:
             return self.ask(question)
         raise Crash("\n".join([_cause(code, timeout), *process.noise]))
 
+    def answers_again(self) -> bool:
+        """Whether a second answer follows the last, which would shift all later ones by a case."""
+        return bool(self._process and self._process.has_answer(wait=_SECOND_ANSWER))
+
     def close(self) -> None:
         if self._process:
             self._process.end(gently=True)
@@ -99,14 +104,20 @@ class _Process:
     def ask(self, question: Mapping[str, str], deadline: float) -> Answer | None:
         while not self._answers.empty():  # A second answer to the last case is none to this one.
             self._answers.get()
-        self.noise.clear()
         self._questions.put(json.dumps(question).encode() + b"\n")
         with suppress(Empty):
             while not (self._is_silent and self._answers.empty()):
                 answer = self._answers.get(timeout=max(0, deadline - time.monotonic()))
                 if answer and answer.pop("case", question["case"]) == question["case"]:
+                    self.noise.clear()
                     return answer
         return None
+
+    def has_answer(self, wait: float) -> bool:
+        with suppress(Empty):
+            answer = self._answers.get(timeout=wait)
+            return answer is not None and "case" not in answer
+        return False
 
     def end(self, *, gently: bool = False) -> int | None:
         """Returns the exit code, or None if it had to be killed."""

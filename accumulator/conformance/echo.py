@@ -13,6 +13,7 @@ from accumulator.conformance.judge import Verdict, judge
 from accumulator.fold.shapes import JSONObject
 
 _DISCARDED = ("refusal", "schema_enforcement_failed")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # Leaving one of these out of a request means the same as sending it.
 _DEFAULTS: list[tuple[str, Any]] = [
     ("caller", {"type": "direct"}),
@@ -21,11 +22,23 @@ _DEFAULTS: list[tuple[str, Any]] = [
 ]
 
 
-def is_echoed_whole(case: Case) -> bool:
-    """False where the API tells clients not to send the turn back as it came."""
-    body = case.message or {}
-    has_fallback = any(block.get("type") == "fallback" for block in body.get("content", []))
-    return not has_fallback and body.get("stop_reason") not in _DISCARDED
+def why_not_echoed(case: Case) -> str | None:
+    """Why a framework may rightly change this turn when a user's message follows it."""
+    if case.message is None:
+        return None
+    blocks = _as_sent(_blocks(case.message))["content"]
+    if case.message.get("stop_reason") in _DISCARDED:
+        return "a refused turn is not sent back"
+    if any(block.get("type") == "fallback" for block in blocks):
+        return "a turn with a fallback is not sent back as it came"
+    if not blocks:
+        return "an empty turn cannot be sent back"
+    calls = {block.get("id") for block in blocks if block.get("type") in _SERVER_CALLS}
+    results = {block["tool_use_id"] for block in blocks if "tool_use_id" in block}
+    callers = {block["caller"].get("tool_id") for block in blocks if "caller" in block}
+    if calls != results or not callers <= calls:
+        return "a server tool's call or result lies in another turn"
+    return None
 
 
 def judge_echo(case: Case, request: JSONObject) -> Verdict:
@@ -54,9 +67,13 @@ def _as_sent(blocks: list[Any]) -> JSONObject:
 
 
 def _is_blank(block: Any) -> bool:
-    """The API refuses such a text block, so dropping it is no fault."""
-    is_text = isinstance(block, dict) and block.get("type") == "text"
-    return is_text and not str(block.get("text", "")).strip()
+    """The API refuses blank text and ignores a failed compaction, so either may be dropped."""
+    match block:
+        case {"type": "text"}:
+            return not str(block.get("text", "")).strip()
+        case {"type": "compaction"}:
+            return not block.get("content")
+    return False
 
 
 def _without_defaults(value: Any) -> Any:

@@ -2,60 +2,71 @@
 
 import re
 from collections import Counter
-from typing import Any
 
+from accumulator.conformance.cases import Case
 from accumulator.conformance.results import Result
-from accumulator.equivalence.difference import ABSENT, Difference
+from accumulator.equivalence.difference import Difference
+from accumulator.fold.errors import InvalidStream, StreamError
+from accumulator.reading import accumulate
 
 ADDED_NULLS = "Adds nulls"
+REFUSES = "Refuses a whole message"
 
 _VERBS = {"missing": "Drops", "added": "Adds", "type": "Changes", "value": "Changes"}
 _ENDINGS = {
-    "incomplete": "Takes a cut-off stream for a whole message",
-    "failed": "Takes a stream that reports an error for a whole message",
-    "invalid": "Takes an invalid stream for a whole message",
+    "incomplete": "a cut-off stream",
+    "failed": "a stream that reports an error",
+    "invalid": "an invalid stream",
 }
 
 
 def faults_in(result: Result) -> list[str]:
     """A short title for each distinct fault, with no position or value in it."""
-    verdict = result.verdict
     if not result.has_failed:
         return []
     if result.outcome == "nulls":
         return [ADDED_NULLS]
     if result.status == "crash":
         return ["Crashes or hangs"]
-    if not verdict.differences:
-        cause = re.sub(r"\d+", "N", verdict.reason.partition(": ")[2].partition("\n")[0])
-        return [_ENDINGS.get(result.case.ending) or f"Refuses a whole message: `{cause[:50]}`"]
-    blocks = ((verdict.nearest and verdict.nearest.message) or {}).get("content", [])
-    kinds = [_kind(block) for block in blocks]
-    # Once a block is out of place, all that follows it differs for no fault of its own.
-    if titles := _misplaced_blocks(kinds, result.differences):
-        return titles
-    return list(dict.fromkeys(_title(found, kinds) for found in result.differences))
+    if not result.differences:
+        is_whole = result.case.ending == "complete"
+        return [_refusal(result.verdict.reason) if is_whole else _acceptance(result.case)]
+    expected, actual = result.block_types()
+    if expected != actual:
+        return _misplaced_blocks(Counter(expected), Counter(actual))
+    return list(dict.fromkeys(_title(found, expected) for found in result.differences))
 
 
-def _misplaced_blocks(expected: list[str], differences: list[Difference]) -> list[str]:
-    actual = dict(enumerate(expected))
-    for found in differences:
-        match found.path:
-            case ("content", int(position)) if found.actual is ABSENT:
-                del actual[position]
-            case ("content", int(position)):
-                actual[position] = _kind(found.actual)
-            case ("content", int(position), "type"):
-                actual[position] = str(found.actual)
-    if list(actual.values()) == expected:
-        return []
-    present = Counter(actual.values())
-    titles = [
-        f"{'Merges or drops' if present[kind] else 'Drops'} `{kind}` blocks"
-        for kind in Counter(expected) - present
+def heading(title: str) -> str:
+    """A title for people to read, without the words that only tell refusals apart."""
+    return REFUSES if title.startswith(REFUSES) else title
+
+
+def _refusal(reason: str) -> str:
+    """Errors are told apart by their opening words, and by the types of event that they quote."""
+    error = reason.partition(": ")[2].partition("\n")[0]
+    words = re.split(r"[\d{\[]| '", error)[0][:80].strip()
+    return " ".join([f"{REFUSES}: {words}", *re.findall(r'"type": ?"(\w+)"', error)[:3]])
+
+
+def _acceptance(case: Case) -> str:
+    kind = _ENDINGS[case.ending]
+    try:
+        accumulate(case.stream)
+    except InvalidStream as error:
+        kind += f" (`{error.code}`)"
+    except StreamError:
+        if case.ending == "incomplete" and "\nevent: message_stop" in case.sse:
+            kind = "a stream that stops without a stop reason"
+    return f"Takes {kind} for a whole message"
+
+
+def _misplaced_blocks(expected: Counter[str], actual: Counter[str]) -> list[str]:
+    lost = [
+        f"{'Merges or drops' if actual[kind] else 'Drops'} `{kind}` blocks"
+        for kind in expected - actual
     ]
-    titles = titles or [f"Adds `{kind}` blocks" for kind in present - Counter(expected)]
-    return titles or ["Changes the order of blocks"]
+    return lost or [f"Adds `{kind}` blocks" for kind in actual - expected] or ["Reorders blocks"]
 
 
 def _title(found: Difference, kinds: list[str]) -> str:
@@ -69,7 +80,3 @@ def _title(found: Difference, kinds: list[str]) -> str:
             return f"{'Changes' if deeper else verb} `{key}` of `{kinds[position]}` blocks"
     keys = [step for step in found.path if isinstance(step, str)]
     return f"{'Changes' if keys[2:] else verb} `{'.'.join(keys[:2])}`"
-
-
-def _kind(block: Any) -> str:
-    return str(block.get("type") if isinstance(block, dict) else block)

@@ -7,7 +7,8 @@ from hashlib import sha256
 from typing import cast
 
 from accumulator.conformance.cases import Case, Level
-from accumulator.conformance.faults import faults_in
+from accumulator.conformance.faults import faults_in, heading
+from accumulator.conformance.minimal import minimal
 from accumulator.conformance.results import Result
 from accumulator.extras import needs_extra
 from accumulator.fold.shapes import JSONObject
@@ -35,10 +36,17 @@ def fuzz(
     for _ in range(MOST_FAULTS):
         if not (result := _search(run, seen, examples, seed, level)):
             return
-        titles = [title for title in faults_in(result) if title not in seen]
-        seen.update(titles)
-        about = f"Found by fuzzing. {titles[0]}."
-        yield replace(result, case=replace(result.case, about=about))
+        title = next(title for title in faults_in(result) if title not in seen)
+        result = _cut_down(result, title, run)
+        seen.update([title, *faults_in(result)])
+        name = f"fuzz/{sha256(result.case.stream).hexdigest()[:8]}"
+        yield replace(result, case=replace(result.case, name=name, about=f"{heading(title)}."))
+
+
+def _cut_down(result: Result, title: str, run: Callable[[Case], Result]) -> Result:
+    """Hypothesis shrinks the values well, but tends to leave whole blocks that play no part."""
+    smaller = run(minimal(result.case, lambda case: title in faults_in(run(case))))
+    return smaller if title in faults_in(smaller) else result
 
 
 def _search(
@@ -70,12 +78,11 @@ def _search(
 
 
 def _as_case(stream: Stream, level: Level) -> Case:
-    data = stream.sse
     return Case(
-        name=f"fuzz/{sha256(data).hexdigest()[:8]}",
-        sse=data.decode(),
+        name="fuzz",
+        sse=stream.sse.decode(),
         rule="A stream folds into the body that it was made from",
         level=level,
-        evidence="The stream was generated from this body.",
+        evidence="A legal stream, generated from its body and then shrunk.",
         message=cast(JSONObject, stream.body),
     )

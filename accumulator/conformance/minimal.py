@@ -18,7 +18,7 @@ _ESSENTIAL = {
     *("type", "id", "role", "model", "content", "stop_reason", "stop_sequence"),
     *("delta", "usage", "input_tokens", "output_tokens"),
 }
-_OPTIONAL_EVENTS = ("ping", "content_block_delta")
+_OPTIONAL = ("ping", "text_delta", "thinking_delta", "input_json_delta", "citations_delta")
 _PIECES = ("text", "thinking", "partial_json")
 
 
@@ -60,7 +60,9 @@ def _reading(stream: bytes) -> tuple[object, JSONObject | None]:
     except StreamError as error:
         code = error.code
     deviations = [deviation.code for deviation in reader.deviations]
-    return (code, deviations, len(reader.accumulator.invalid_inputs)), body
+    kinds = [block.get("type") for block in body["content"]] if body else []
+    lacks_call = body and body.get("stop_reason") == "tool_use" and "tool_use" not in kinds
+    return (code, deviations, len(reader.accumulator.invalid_inputs), lacks_call), body
 
 
 def _rewritten(case: Case, events: Events, grammar: object) -> Case | None:
@@ -72,7 +74,7 @@ def _smaller(events: Events) -> Iterator[Events]:
     for index in sorted({event["index"] for event in events if "index" in event}, reverse=True):
         yield [_renumbered(event, index) for event in events if event.get("index") != index]
     for place, event in enumerate(events):
-        if event["type"] in _OPTIONAL_EVENTS:
+        if event.get("delta", event).get("type") in _OPTIONAL:
             yield events[:place] + events[place + 1 :]
         if place and (joined := _joined(events[place - 1], event)):
             yield [*events[: place - 1], joined, *events[place + 1 :]]

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from shlex import quote
-from typing import Literal
+from typing import Any, Literal
 
 from accumulator.conformance.cases import Case
 from accumulator.conformance.judge import Status, Verdict, is_added_null
-from accumulator.equivalence.difference import Difference
+from accumulator.equivalence.difference import ABSENT, Difference
 
 # The statuses, with the answers that only add nulls counted apart from the other wrong ones.
 Outcome = Literal["pass", "nulls", "wrong", "crash", "skip"]
@@ -21,7 +21,7 @@ OUTCOMES: dict[Outcome, str] = {
 }
 ECHO_NOTE = "graded by the content that it sends back, which is an easier test"
 
-_SHOWN_DIFFERENCES = 4
+_SHOWN_DIFFERENCES, _SHOWN_LINES = 4, 14
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,30 @@ class Result:
         found = self.verdict.differences
         return [difference for difference in found if not is_added_null(difference)] or list(found)
 
+    def block_types(self) -> tuple[list[str], list[str]]:
+        """The types of the blocks that were expected, and of those that came."""
+        body = (self.verdict.nearest and self.verdict.nearest.message) or {}
+        expected = list(map(_type_of, body.get("content") or []))
+        actual = dict(enumerate(expected))
+        for found in self.verdict.differences:
+            match found.path:
+                case ("content", int(position)) if found.actual is ABSENT:
+                    del actual[position]
+                case ("content", int(position)):
+                    actual[position] = _type_of(found.actual)
+                case ("content", int(position), "type") if found.actual is not ABSENT:
+                    actual[position] = str(found.actual)
+        return expected, list(actual.values())
+
     def details(self) -> list[str]:
         """What went wrong, in a few lines. They quote the adapter, so escape them for output."""
-        lines = list(map(str, self.differences)) or self.verdict.reason.split("\n")
-        if len(self.differences) > _SHOWN_DIFFERENCES + 1:
+        differences = self.differences
+        lines = list(map(str, differences)) or self.verdict.reason.split("\n")[:_SHOWN_LINES]
+        expected, actual = self.block_types()
+        if expected != actual:  # Then all after the first stray block differs, to no purpose.
+            blocks = f"/content: expected [{', '.join(expected)}], got [{', '.join(actual)}]"
+            lines = [blocks, *(str(one) for one in differences if one.path[0] != "content")]
+        if differences and len(lines) > _SHOWN_DIFFERENCES + 1:
             lines[_SHOWN_DIFFERENCES:] = [f"and {len(lines) - _SHOWN_DIFFERENCES} more"]
         return [line if len(line) <= 400 else line[:400] + "…" for line in lines]
 
@@ -99,3 +119,7 @@ class Run:
 
 def count(results: Iterable[Result]) -> Counter[Outcome]:
     return Counter(result.outcome for result in results)
+
+
+def _type_of(block: Any) -> str:
+    return str(block.get("type") if isinstance(block, dict) else block)

@@ -3,13 +3,13 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from accumulator.conformance.cases import Case, load_cases
-from accumulator.conformance.faults import faults_in
+from accumulator.conformance.faults import REFUSES, faults_in, heading
 from accumulator.conformance.minimal import minimal
 from accumulator.conformance.peers import PEERS
 from accumulator.conformance.results import OUTCOMES, Result, Run, count
@@ -25,6 +25,8 @@ rewrites this page. No run talks to Anthropic.
 - A framework, marked \\*, has message types of its own. It is graded by the
   [content that it sends back](conformance.md#frameworks) in its next request, which is an easier
   test, so compare frameworks only with each other.
+- Some of a framework's changes are deliberate. They are listed because the turn does not return
+  as it came.
 - The stable SDK clients get the cases of beta features too. Their beta clients are listed apart.
 - The cases and this library come from one project, so its full score is no independent result.
 """
@@ -49,7 +51,7 @@ def build(names: Sequence[str], cases: Sequence[Case]) -> str:
             session = sessions[name] = stack.enter_context(open_session(peer.launch()))
             results = list(map(session.run, cases))
             runs.append(Run(name, "", peer.versions(), session.is_echoed, results))
-        faults = list(_distinct_faults(runs, sessions))
+        faults = _without_repeats(_distinct_faults(runs, sessions))
     sections = _totals(runs), _by_subject(runs), _faults(runs, faults)
     lines = [_INTRODUCTION.format(total=len(cases)), *(line for part in sections for line in part)]
     return "\n".join(lines).encode(errors="backslashreplace").decode()
@@ -74,8 +76,18 @@ def _distinct_faults(runs: Sequence[Run], sessions: dict[str, Session]) -> Itera
             yield fault
 
 
+def _without_repeats(faults: Iterable[Fault]) -> list[Fault]:
+    """One fault may lose several fields of a case, or refuse several cases on the same point."""
+    firsts: dict[tuple[str, ...], Fault] = {}
+    for fault in faults:
+        point = fault.case.evidence if heading(fault.title) == REFUSES else fault.case.name
+        firsts.setdefault((point, *fault.results), fault)
+    return list(firsts.values())
+
+
 def _shrunk(title: str, cases: list[Case], session: Session) -> Fault:
-    plainest = min(cases, key=lambda case: (bool(case.also_accept), len(case.sse)))
+    # Everyday traffic makes a better witness than invented types or overlapping blocks.
+    plainest = min(cases, key=lambda case: (case.subject in ("unknown", "order"), len(case.sse)))
     return Fault(title, minimal(plainest, lambda case: title in faults_in(session.run(case))), {})
 
 
@@ -122,11 +134,14 @@ def _faults(runs: Sequence[Run], faults: list[Fault]) -> Iterator[str]:
             yield f"- {_name(run)}: " + ", ".join(f"[{n}](#fault-{n})" for n in own)
     yield ""
     for number, fault in enumerate(faults, 1):
-        yield f"### Fault {number}\n\n**{fault.title}.** From the case `{fault.case.name}`."
+        yield f"### Fault {number}\n"
+        yield f"**{heading(fault.title)}.** From the case `{fault.case.name}`."
         yield f"{fault.case.evidence}\n"
         peers_by_detail = defaultdict(list)
         for name, result in fault.results.items():
-            peers_by_detail[result.details()[0]].append(PEERS[name].title)
+            peers_by_detail["; ".join(result.details()[: len(result.differences) or 1])].append(
+                PEERS[name].title
+            )
         for detail, titles in peers_by_detail.items():
             yield f"- {'; '.join(titles)}: {_code(detail)}"
         yield f"\n```sse\n{fault.case.sse.rstrip()}\n```\n"

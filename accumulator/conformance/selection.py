@@ -1,7 +1,7 @@
 """Which cases to run, and which are known to fail."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -42,15 +42,27 @@ def select(
     return chosen
 
 
-def parse_known_failures(data: bytes, source: str | Path) -> list[str]:
-    """One pattern a line; `#` begins a comment."""
-    try:
-        lines = data.decode(json.detect_encoding(data)).splitlines()
-    except UnicodeError as error:
-        raise CaseError(f"{source}: save the list as UTF-8: {error}") from error
-    return [pattern for line in lines if (pattern := line.partition("#")[0].strip())]
+class KnownFailures:
+    """A list of cases that are known to fail: one pattern a line, and `#` begins a comment."""
+
+    def __init__(self, lines: Iterable[str] = ()) -> None:
+        self._lines = list(lines)
+
+    @classmethod
+    def parse(cls, data: bytes, source: str | Path) -> "KnownFailures":
+        try:
+            return cls(data.decode(json.detect_encoding(data)).splitlines())
+        except UnicodeError as error:
+            raise CaseError(f"{source}: save the list as UTF-8: {error}") from error
+
+    def __contains__(self, name: str) -> bool:
+        return matches(name, filter(None, map(_pattern, self._lines)))
+
+    def updated(self, passed: Collection[str], failed: Iterable[str]) -> str:
+        """The text of the list after a run. Comments, globs and cases that were not run stay."""
+        kept = [line for line in self._lines if _pattern(line) not in passed]
+        return "".join(f"{line}\n" for line in kept + [name for name in failed if name not in self])
 
 
-def format_known_failures(names: Iterable[str]) -> str:
-    heading = "# Cases that are known to fail. Delete a line once its case passes."
-    return "".join(f"{line}\n" for line in [heading, *sorted(set(names))])
+def _pattern(line: str) -> str:
+    return line.partition("#")[0].strip()

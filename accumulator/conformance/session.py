@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from accumulator.conformance.adapter import TIMEOUT, Adapter, Answer, Crash, Launch
 from accumulator.conformance.cases import Case, load_case
-from accumulator.conformance.echo import is_echoed_whole, judge_echo
+from accumulator.conformance.echo import judge_echo, why_not_echoed
 from accumulator.conformance.judge import Verdict, judge
 from accumulator.conformance.results import Result
 from accumulator.serve import ReplayServer, Reply, Request
@@ -44,6 +44,8 @@ class Session:
             answer = self._ask("smoke-test", case)
         except Crash as crash:
             raise BrokenAdapter(f"{crash}\n{_ADVICE}") from None
+        if self._adapter.answers_again():
+            raise BrokenAdapter(f"the adapter answered one question twice\n{_ADVICE}")
         if (verdict := self._judge(case, answer)).status == "crash":
             raise BrokenAdapter(f"{verdict.reason}\n{_ADVICE}")
         self.is_echoed = "echoed" in answer
@@ -52,8 +54,8 @@ class Session:
 
     def run(self, case: Case) -> Result:
         began = time.perf_counter()
-        if self.is_echoed and not is_echoed_whole(case):
-            verdict = Verdict("skip", "such a turn is not to be sent back as it came")
+        if self.is_echoed and (reason := why_not_echoed(case)):
+            verdict = Verdict("skip", reason)
         else:
             try:
                 verdict = self._judge(case, self._ask(case.name, case))

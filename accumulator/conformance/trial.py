@@ -15,7 +15,7 @@ from accumulator.conformance.cases import Case, load_cases
 from accumulator.conformance.judge import Verdict, judge
 from accumulator.conformance.minimal import events_of
 from accumulator.conformance.results import Result
-from accumulator.conformance.selection import matches, parse_known_failures, select
+from accumulator.conformance.selection import KnownFailures, select
 from accumulator.conformance.session import AlwaysStreamed
 from accumulator.fold.errors import InvalidStream
 from accumulator.serve import ReplayServer
@@ -54,10 +54,12 @@ class Trial:
         """
         __tracebackhide__ = True
         if isinstance(known_failures, (str, Path)):
-            known_failures = parse_known_failures(Path(known_failures).read_bytes(), known_failures)
+            known = KnownFailures.parse(Path(known_failures).read_bytes(), known_failures)
+        else:
+            known = KnownFailures(known_failures)
         with self._input(takes) as given:
             verdict = self._judge(fold, given)
-        is_known = matches(self.case.name, known_failures)
+        is_known = self.case.name in known
         result = Result(self.case, verdict, waive_nulls=waive_nulls, is_known=is_known)
         if result.fails_run:
             pytest.fail("\n".join(result.explanation()), pytrace=False)

@@ -1,6 +1,7 @@
 """The adapter for LiteLLM: it streams a reply, then sends it back as history."""
 
 import json
+import re
 import sys
 from functools import partial
 
@@ -10,7 +11,16 @@ litellm.telemetry = False
 litellm.suppress_debug_info = True
 
 
-def echo(base_url):
+# The blocks of these are sent back only if the request declares them, and the tools they name.
+SERVER_TOOLS = [
+    {"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-4-8"},
+    {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"},
+]
+
+
+def echo(sse, base_url):
+    names = {"find", *re.findall(r'"tool_name": ?"([\w-]+)"', sse)}
+    tools = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in names]
     complete = partial(
         litellm.completion,
         model="anthropic/claude-sonnet-4-6",
@@ -18,7 +28,7 @@ def echo(base_url):
         api_key="unused",
         num_retries=0,
         max_tokens=64,
-        tools=[{"type": "function", "function": {"name": "find", "parameters": {}}}],
+        tools=tools + SERVER_TOOLS,
     )
     question = {"role": "user", "content": "Hello"}
     chunks = list(complete(messages=[question], stream=True))
@@ -32,8 +42,9 @@ def echo(base_url):
 
 
 for line in sys.stdin:
+    case = json.loads(line)
     try:
-        echo(json.loads(line)["base_url"])
+        echo(case["sse"], case["base_url"])
         answer = {"echoed": True}
     except Exception as error:
         answer = {"error": repr(error)}

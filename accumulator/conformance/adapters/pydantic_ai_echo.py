@@ -28,7 +28,10 @@ def model_at(base_url):
     return AnthropicModel("claude-sonnet-4-6", provider=AnthropicProvider(anthropic_client=client))
 
 
-async def echo(model):
+async def echo(case):
+    if '"tool_search_tool_result"' in case["sse"] or '"toolset_name"' in case["sse"]:
+        return {"skip": "this adapter declares no tool search and no toolset"}
+    model = model_at(case["base_url"])
     question = ModelRequest([UserPromptPart("Hello")])
     async with direct.model_request_stream(model, [question], **OPTIONS) as stream:
         async for _ in stream:
@@ -45,7 +48,7 @@ async def echo(model):
 async def main():
     for line in sys.stdin:
         try:
-            answer = await echo(model_at(json.loads(line)["base_url"]))
+            answer = await echo(json.loads(line))
         except Exception as error:
             answer = {"error": repr(error)}
         print(json.dumps(answer), flush=True)

@@ -1,0 +1,45 @@
+"""Frameworks are graded by the turn that they send back."""
+
+import pytest
+
+from accumulator.conformance import Case
+from accumulator.conformance.echo import judge_echo, why_not_echoed
+from tests.conformance.running import CUT, HELLO, TWO, conform, scripted, statuses
+from tests.support import message
+
+HI = {"type": "text", "text": "Hi"}
+CALL = {"type": "tool_use", "id": "t", "name": "find", "input": {"q": None}}
+SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+
+
+def case(*content, **fields):
+    return Case(name="a", sse="", message=message(*content, **fields))
+
+
+@pytest.mark.parametrize(
+    ("content", "sent", "status"),
+    [
+        ([HI], "Hi", "pass"),
+        ([HI | {"citations": []}, {"type": "text", "text": "\n"}], [HI], "pass"),
+        ([CALL | {"caller": {"type": "direct"}}], [CALL | {"cache_control": {}}], "pass"),
+        ([CALL], [CALL | {"input": {}}], "wrong"),
+        ([HI | {"citations": [{"type": "char_location"}]}], [HI], "wrong"),
+        ([HI, CALL], [CALL, HI], "wrong"),
+        ([HI], None, "wrong"),
+    ],
+)
+def test_only_the_meaning_of_the_content_counts(content, sent, status):
+    request = {"messages": [{"role": "assistant", "content": sent}]}
+    assert judge_echo(case(*content), request).status == status
+
+
+def test_turns_that_need_not_return_as_they_came():
+    assert not why_not_echoed(case(SEARCH, FOUND, HI))
+    assert all(map(why_not_echoed, [case(), case(SEARCH), case(HI, stop_reason="refusal")]))
+
+
+def test_the_turn_is_read_from_the_request_and_the_score_is_labelled():
+    first_block = "answer = echo(body['content'][:1] if body else 'Cut')"
+    assert statuses(first_block, cases=[HELLO, TWO, CUT]) == ["pass", "wrong", "wrong"]
+    assert "an easier test" in conform("--command", scripted(first_block), cases=[HELLO]).stdout
