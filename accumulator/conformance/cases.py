@@ -99,7 +99,7 @@ def load_case(name: str, directory: str | Path = BUNDLED) -> Case:
     stream_path, answer_path = _paths(name, directory)
     try:
         stream = stream_path.read_bytes()  # Not `read_text`, which would change line ends.
-        written = msgspec.convert(parse_document(answer_path.read_bytes()), _CaseFile)
+        written = _parse(answer_path.read_bytes())
     except OSError as error:
         raise CaseError(f"{error.filename}: {error.strerror}") from error
     except ValueError as error:
@@ -131,6 +131,13 @@ def save_case(case: Case, directory: str | Path) -> Path:
     stream_path.write_bytes(case.stream)
     answer_path.write_bytes(text.encode(errors="backslashreplace"))  # Half a pair is escaped.
     return stream_path
+
+
+def _parse(data: bytes) -> _CaseFile:
+    document = parse_document(data)
+    if isinstance(document, dict) and document.get("type") == "message":
+        raise ValueError('this is a bare body; a case holds it as {"message": body}')
+    return msgspec.convert(document, _CaseFile)
 
 
 def _paths(name: str, directory: str | Path) -> tuple[Path, Path]:
