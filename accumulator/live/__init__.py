@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 from typing import Any
 
+from accumulator.fold.values import MAX_DEPTH
 from accumulator.live.chunk_types import (
     BlockChunk,
     Chunk,
@@ -22,6 +23,7 @@ from accumulator.live.chunk_types import (
 from accumulator.live.live_reader import LiveReader
 from accumulator.live.results import invalid_input_result
 from accumulator.reading.reader import Reader
+from accumulator.wire import MAX_EVENT_BYTES
 from accumulator.wire.sources import AsyncSource, End, Source, pieces, pieces_async
 
 __all__ = [
@@ -49,7 +51,12 @@ __all__ = [
 
 
 def chunks(
-    source: Source, *, server_previews: bool = False, **options: Any
+    source: Source,
+    *,
+    strict: bool = False,
+    max_depth: int = MAX_DEPTH,
+    max_event_bytes: int = MAX_EVENT_BYTES,
+    server_previews: bool = False,
 ) -> Generator[Chunk, None, None]:
     """Yield what a streamed response adds, as soon as each of its events is whole.
 
@@ -57,17 +64,24 @@ def chunks(
     unless a `StreamError` is raised in its place. With `server_previews`, the calls that
     the server runs give a start and previews too.
     """
-    live = LiveReader(Reader(**options), server_previews=server_previews)
+    reader = Reader(strict=strict, max_depth=max_depth, max_event_bytes=max_event_bytes)
+    live = LiveReader(reader, server_previews=server_previews)
     with closing(pieces(source)) as stream:
         for piece in stream:
             yield from live.step(piece)
 
 
 async def chunks_async(
-    source: AsyncSource, *, server_previews: bool = False, **options: Any
+    source: AsyncSource,
+    *,
+    strict: bool = False,
+    max_depth: int = MAX_DEPTH,
+    max_event_bytes: int = MAX_EVENT_BYTES,
+    server_previews: bool = False,
 ) -> AsyncGenerator[Chunk, None]:
     """Like `chunks`, for async sources as well."""
-    live = LiveReader(Reader(**options), server_previews=server_previews)
+    reader = Reader(strict=strict, max_depth=max_depth, max_event_bytes=max_event_bytes)
+    live = LiveReader(reader, server_previews=server_previews)
     async with aclosing(pieces_async(source)) as stream:
         async for piece in stream:
             for chunk in live.step(piece):
