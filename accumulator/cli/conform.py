@@ -265,7 +265,8 @@ def _tell(text: str) -> None:
 def _show(lines: Iterable[Text]) -> None:
     console = Console(soft_wrap=True)
     for line in lines:
-        line.plain = printable(line.plain)
+        text = printable(line.plain).encode(console.encoding, "backslashreplace")
+        line.plain = text.decode(console.encoding)
         console.print(line)
 
 

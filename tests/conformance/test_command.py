@@ -1,6 +1,7 @@
 """Choosing cases, excusing failures, and the four reports."""
 
 import json
+import os
 import shlex
 from xml.etree import ElementTree
 
@@ -18,7 +19,7 @@ from tests.conformance.running import (
     scripted,
     statuses,
 )
-from tests.support import end, message, sse, start, text
+from tests.support import end, message, run_command, sse, start, text
 
 LOSES_ID = scripted(f"if name in {(TWO, ADVISORY)}: del body['id']")
 ADDS_NULL = f"body['extra'] = None\nif name == {TWO!r}: del body['id']"
@@ -131,6 +132,12 @@ def test_what_an_adapter_says_stays_text(tmp_path):
     assert "&lt;script&gt;[red]" in page
     assert page.count('<td class="wrong">') == page.count('<td class="pass">') == 1
     assert "<script>" in ElementTree.parse(tmp_path / "r.xml").find(".//failure").text
+
+
+def test_a_terminal_that_lacks_a_character_gets_an_escape():
+    words = ["conform", "--command", scripted("body['id'] = 'é'"), "--case", TWO]
+    done = run_command(*words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb'got "\xe9"' in done.stdout
 
 
 def test_the_json_report_stays_json_when_an_answer_is_not():
