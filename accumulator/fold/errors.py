@@ -27,6 +27,9 @@ class StreamError(Exception):
         """What went wrong, without the place."""
         return str(self.args[-1])
 
+    def add_detail(self, more: str) -> None:
+        self.args = (*self.args[:-1], f"{self.args[-1]}; {more}")
+
     def __str__(self) -> str:
         places = {"event": self.event_number, "line": self.line}
         place = ", ".join(f"{unit} {number}" for unit, number in places.items() if number)
@@ -50,8 +53,8 @@ class FailedStream(StreamError):
 
     @property
     def detail(self) -> str:
-        kind, message = self.error.get("type", "error"), self.error.get("message", "")
-        return f"the server reported {kind!r}: {message!r}"
+        kind, message = self.error.get("type", "error"), self.error.get("message", self.error)
+        return f"the server reported {kind!r}: {message!r:.1000}"
 
 
 class InvalidStream(StreamError):

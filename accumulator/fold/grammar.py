@@ -1,8 +1,19 @@
 """What the protocol knows by name, as tables. Whatever is not listed passes through."""
 
-from typing import get_args
+from typing import Any, get_args
 
 from accumulator.fold.shapes import ToolResultType
+
+EVENT_TYPES = (
+    "message_start",
+    "content_block_start",
+    "content_block_delta",
+    "content_block_stop",
+    "message_delta",
+    "message_stop",
+    "ping",
+    "error",
+)
 
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
 
@@ -47,3 +58,10 @@ BLOCK_FIELDS: dict[str, dict[str, type]] = {
     **{kind: {"id": str, "name": str, "input": dict} for kind in CALL_TYPES},
     **{kind: {"tool_use_id": str} for kind in get_args(ToolResultType)},
 }
+
+
+def kind_of(event: object) -> Any:
+    """An event's type. Gateways send `{"error": ...}` without one."""
+    if not isinstance(event, dict):
+        return None
+    return event.get("type") or ("error" if event.get("error") else None)

@@ -84,7 +84,7 @@ class MessageAccumulator:
                 if event["type"] == "content_block_delta":
                     index, delta = event["index"], event["delta"]
                     field, buffer = block_at[index].routes[delta["type"]]
-                    if type(index) is int and len(event) + len(delta) == 5:
+                    if type(index) is int and len(event) + len(delta) == _KEYS_OF_A_PLAIN_DELTA:
                         buffer.write(delta[field])
                         continue
             except (LookupError, TypeError):
@@ -130,16 +130,16 @@ class MessageAccumulator:
     # One method for each kind of event.
 
     def _apply(self, event: Any) -> None:
+        kind = grammar.kind_of(event)
         if self.has_ended:
-            self._after_the_end(event.get("type") if isinstance(event, dict) else None)
+            self._after_the_end(kind)
             return
         if not isinstance(event, dict):
             raise InvalidStream("wrong_type", f"an event must be an object, not {event!r:.60}")
-        kind = optional(event, "type", str)
-        if kind == "error" or (kind is None and event.get("error")):
+        if kind == "error":
             error = event.get("error", event)
             raise FailedStream(error if isinstance(error, dict) else {"message": error})
-        if kind is None:
+        if optional(event, "type", str) is None:
             self._deviate("missing_type", "the event has no type")
         elif kind == "message_start":
             self._message_start(required(event, "message", dict))
@@ -160,7 +160,9 @@ class MessageAccumulator:
         # Programmatic tool calling sends a finished message here, and then only message_stop.
         self._stop_reason_is_from_start = bool(optional(message, "stop_reason", str))
         for fields in message.get("content") or ():
-            self._add_block(required({"block": fields}, "block", dict)).close(self.max_depth)
+            if not isinstance(fields, dict):
+                raise InvalidStream("wrong_type", f"a block must be an object, not {fields!r:.60}")
+            self._add_block(fields).close(self.max_depth)
         self._next_index = len(self.blocks)
 
     def _block_start(self, body: JSONObject, event: JSONObject) -> None:
@@ -234,8 +236,8 @@ class MessageAccumulator:
         elif not block.is_open:
             self._deviate("repeated_stop", f"block {index} stopped twice")
         elif event.get("incomplete"):  # Rule 6. The next block takes over the index.
-            withdrawn = optional(body, "incomplete_content", list) or []
-            body["incomplete_content"] = withdrawn + block.withdraw()
+            body["incomplete_content"] = optional(body, "incomplete_content", list) or []
+            body["incomplete_content"] += block.withdraw()
             self._next_index = min(index, self._next_index)
         else:
             block.close(self.max_depth)  # Rules 3 and 4.
@@ -248,7 +250,7 @@ class MessageAccumulator:
             elif "stop_reason" in news:
                 news["stop_reason"] = None  # Some gateways write "" for it.
             if (usage := optional(news, "usage", dict)) is not None:
-                news["usage"] = _merge(dict(body.get("usage") or {}), usage)
+                news["usage"] = _merge(body.get("usage") or {}, usage)
             _merge(body, {key: news[key] for key in news if key not in _NOT_MERGED})
 
     def _message_stop(self, body: JSONObject, event: JSONObject) -> None:
@@ -308,7 +310,8 @@ class MessageAccumulator:
         raise self._placed(deepcopy(self._fault)) from None
 
 
-_NOT_MERGED = ("type", "delta", "content")
+_KEYS_OF_A_PLAIN_DELTA = 5  # {type, index, delta: {type, the piece}}
+_NOT_MERGED = ("type", "index", "delta", "content")
 _HANDLERS = {
     "content_block_start": MessageAccumulator._block_start,
     "content_block_delta": MessageAccumulator._block_delta,

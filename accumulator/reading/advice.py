@@ -31,13 +31,17 @@ DEVIATIONS = {
     "done_marker": "Leave out [DONE]; message_stop ends the stream.",
     "missing_event_name": "Put an event line above each data line; the official SDKs need it.",
     "wrong_event_name": "Make the event line repeat the type in the data.",
+    "missing_blank_line": "End each event with a blank line; the official SDKs need it.",
+    "stray_text": "Begin each line with event: or data:; the official SDKs skip any other.",
     "missing_data": "Give each event a data line; to keep a connection alive, send ping.",
     "missing_type": "Give each event's data a type.",
 }
 
-# Eager input streaming makes this legal, so it is no deviation, but it is worth a look.
+# The fold has a rule for each of these, so they are no deviations, but they are worth a look.
 NOTICES = {
     "invalid_input": "Make the partial_json pieces of a call join into one JSON object.",
+    "not_streamed": "Answer a request that has stream: true with server-sent events.",
+    "ignored_data": "Send usage and errors before message_stop, and one field in each delta.",
 }
 
 ADVICE = FAULTS | DEVIATIONS | NOTICES

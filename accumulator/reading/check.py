@@ -3,10 +3,10 @@
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from accumulator.fold.block import Block
 from accumulator.fold.errors import Deviation, StreamError
 from accumulator.reading.advice import ADVICE
 from accumulator.reading.log_reader import LogReader
+from accumulator.reading.notices import Notices
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import Source, pieces
 
@@ -28,22 +28,18 @@ def check(source: Source, *, log: bool = False, **limits: Any) -> list[Finding]:
     With `log`, the source may hold several messages.
     """
     reader = LogReader(**limits) if log else Reader(**limits)
-    calls: dict[Block, Deviation] = {}
+    notices = Notices(reader)
     faults = []
     try:
         with closing(pieces(source)) as stream:
             for piece in stream:
                 for _ in reader.step(piece):
-                    _note_new_call(reader, calls)
+                    notices.look()
         if not log:
             reader.finish()
     except StreamError as error:
         faults.append(finding(error))
-    # A call that the token limit cut is no mistake of the server's.
-    notices = [
-        notice for block, notice in calls.items() if block.invalid_input and not block.is_cut
-    ]
-    in_order = sorted(reader.deviations + notices, key=lambda deviation: deviation.event_number)
+    in_order = sorted(reader.deviations + notices.finish(), key=lambda one: one.event_number)
     line = reader.decoder.line or None  # What was found at the end has no line of its own.
     return [finding(one._replace(line=one.line or line)) for one in in_order] + faults
 
@@ -53,12 +49,3 @@ def finding(what: Deviation | StreamError) -> Finding:
     return Finding(
         what.code, is_fault, what.event_number, what.line, what.detail, ADVICE[what.code]
     )
-
-
-def _note_new_call(reader: Reader, calls: dict[Block, Deviation]) -> None:
-    """Keep the place where a call starts, in case its input turns out to be invalid."""
-    for block in reader.accumulator.blocks[-1:]:
-        if block.is_call and block not in calls:
-            detail = f"the input of {block.fields.get('id')!r:.60} is not a JSON object"
-            place = reader.accumulator.event_number
-            calls[block] = Deviation("invalid_input", place, detail, reader.decoder.line)

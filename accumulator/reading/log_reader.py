@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
+from accumulator.fold.grammar import kind_of
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Message
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import End
 
-# Between messages only these matter. Any other event trails the last message, and is skipped.
+# These begin the next message, or show that it went wrong. Any other event trails the last one.
 _OPENERS = ("message_start", "content_block_start", "content_block_delta", "error")
 
 
 class LogReader(Reader):
     """Keeps an accumulator for each open message. `accumulator` is that of the latest event."""
+
+    is_log = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -28,13 +31,17 @@ class LogReader(Reader):
         """Yield after each event: the message that it ended, or None."""
         try:
             for event in self._events(piece):
-                kind = event.get("type") if isinstance(event, dict) else None
+                kind = kind_of(event)
                 current = self._open.get(self._agent)
                 if current and kind == "message_start" and current.has_stop_reason:
                     yield self._open.pop(self._agent).finish()  # It lacked only message_stop.
                     current = None
                 if current is None and kind not in _OPENERS:
-                    self.accumulator.event_number += 1
+                    if self.accumulator.has_ended:
+                        self._fold(event)
+                        yield None
+                    else:
+                        self.accumulator.event_number += 1
                     continue
                 self._open[self._agent] = current = self._turn_to(current)
                 self._fold(event)
@@ -52,6 +59,8 @@ class LogReader(Reader):
             raise IncompleteStream("the log ended before its first message")
         if not self._open and self.decoder.ended_inside_event:
             raise IncompleteStream("the log ended inside an event after its last whole message")
+        if self.clues.end and self.clues.end.cause:
+            raise IncompleteStream("the log was cut after its last whole message")
 
     def _turn_to(self, accumulator: MessageAccumulator | None) -> MessageAccumulator:
         """Make this accumulator, or a new one, the current one. Events are numbered through."""

@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from accumulator.fold.errors import Deviation, IncompleteStream, InvalidStream, StreamError
+from accumulator.fold.errors import Deviation, InvalidStream, StreamError
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Message
 from accumulator.fold.values import MAX_DEPTH
-from accumulator.reading.diagnosis import why_no_message
+from accumulator.reading.diagnosis import Clues, with_cause
 from accumulator.wire import MAX_EVENT_BYTES, Decoder
 from accumulator.wire.failures import error_event, is_dropped_connection
-from accumulator.wire.sdk import from_sdk
+from accumulator.wire.sdk import from_boto3, from_sdk
 from accumulator.wire.sources import End
-
-_ADVICE_ON_LOGS = "a log of several messages is read by accumulate_all, or `fold --all`"
 
 
 class Reader:
     """Folds one message from pieces: chunks of bytes or text, event dicts, the SDK's events."""
+
+    is_log = False
 
     def __init__(
         self,
@@ -30,10 +30,9 @@ class Reader:
         self.decoder = Decoder(max_event_bytes, self._on_fault, self._on_deviation)
         self.deviations = self.accumulator.deviations
         self._agent = ""  # The Claude Code sub-agent of the latest event.
-        self._first_event: Any = None
-        self._cause: Exception | None = None
+        self.clues = Clues()
+        self.event: Any = None  # The latest that `step` has folded.
         self._fault: StreamError | None = None
-        self._has_seen_end = False
 
     def feed(self, piece: Any) -> None:
         """Fold the events that this piece completes."""
@@ -53,7 +52,7 @@ class Reader:
 
     def finish(self) -> Message:
         """The input has ended: return the body, or raise a `StreamError`."""
-        if not self._has_seen_end:
+        if self.clues.end is None:
             self.feed(End())
         if self._fault:
             raise self._fault
@@ -64,7 +63,7 @@ class Reader:
 
     def _fold(self, event: Any) -> None:
         """Fold one event, and give its deviations the line that only the decoder knows."""
-        known = len(self.deviations)
+        self.event, known = event, len(self.deviations)
         try:
             self.accumulator.feed_all((event,))
         finally:
@@ -80,23 +79,25 @@ class Reader:
         if isinstance(piece, bytes):
             events = self.decoder.feed(piece)
         elif isinstance(piece, (dict, Mapping)):
-            return self._unwrapped((piece,))
+            if (line := from_boto3(piece)) is None:
+                return self._unwrapped((piece,))
+            events = self.decoder.feed(line)
         elif isinstance(piece, str):
+            self.clues.is_text = True
             events = self.decoder.feed(piece.encode("utf-8", "surrogatepass"))
         elif isinstance(piece, (bytearray, memoryview)):
             events = self.decoder.feed(bytes(piece))
         elif isinstance(piece, End):
-            events = self._last_events(piece.cause)
+            events = self._last_events(piece)
         else:
             return self._unwrapped(from_sdk(piece))
-        return events if self.decoder.format == "sse" else self._unwrapped(events)
+        is_bare = self.decoder.format == "sse" and not self.is_log
+        return events if is_bare else self._unwrapped(events)
 
     def _unwrapped(self, values: Iterable[Any]) -> Iterator[Any]:
         """Bare events, from values that may also be whole bodies or lines of Claude Code."""
         for value in values:
-            self._agent = ""
-            if self._first_event is None:
-                self._first_event = value
+            self._agent, self.clues.last_value = "", value
             kind = value.get("type") if isinstance(value, dict) else None
             if kind == "stream_event":
                 self._agent = str(value.get("parent_tool_use_id") or "")
@@ -107,10 +108,9 @@ class Reader:
             else:
                 yield value
 
-    def _last_events(self, cause: Exception | None) -> Iterator[Any]:
-        self._has_seen_end = True
+    def _last_events(self, end: End) -> Iterator[Any]:
         yield from self.decoder.close()
-        self._cause = cause
+        self.clues.end, cause = end, end.cause
         if cause and (event := error_event(cause)):
             yield event
         elif cause and not is_dropped_connection(cause):
@@ -131,16 +131,9 @@ class Reader:
         if self._fault:
             raise self._fault
         accumulator = self.accumulator
-        if isinstance(error, IncompleteStream):
-            if self._cause:
-                error.args = (f"{error.detail}: the connection was lost, {self._cause!r:.200}",)
-            elif accumulator.body is None:
-                error = why_no_message(self.decoder, self._first_event) or error
-        elif not error.event_number:  # The decoder's fault is in the event that it was reading.
-            error.event_number = accumulator.event_number + 1
-            error.partial = accumulator.snapshot()
-        if error.code == "second_message":
-            error.args = (error.code, f"{error.detail}; {_ADVICE_ON_LOGS}")
+        if isinstance(error, InvalidStream) and not error.event_number:
+            # Only the fold places its errors. This one is in the event that was being decoded.
+            error.event_number, error.partial = accumulator.event_number + 1, accumulator.snapshot()
+        self._fault = error = with_cause(error, self.decoder, self.clues, is_log=self.is_log)
         error.line = error.line or self.decoder.line or None
-        self._fault = error
-        raise error from self._cause
+        raise error from (self.clues.end.cause if self.clues.end else None)

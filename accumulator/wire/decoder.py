@@ -22,9 +22,9 @@ from accumulator.wire.sse import SSEDecoder
 # The first line to begin in one of these ways begins the data. What stands above it, such
 # as the headers of `curl -i` or a shell's prompt, is skipped.
 _BEGINNING = re.compile(
-    rb"(?<![^\r\n])(?:"
-    rb"(?P<sse>event:|data:)"
-    rb'|[ \t]{0,99}(?P<lines>\{[ \t]{0,99}")'
+    rb"(?P<sse>(?<![^\r\n])(?:event:|data:)|event: ?message_start[\r\n])"
+    rb"|(?<![^\r\n])(?:"
+    rb'[ \t]{0,99}(?P<lines>\{[ \t]{0,99}")'
     rb'|[ \t]{0,99}(?P<array>(?:\[\s{0,99})?\{\s{0,99}")'
     rb"|(?P<bedrock>\x00))"
 )
@@ -104,5 +104,5 @@ class Decoder:
             return iter(())
         self.format, self._above_data = found.lastgroup, bytearray()
         self._reader = _DECODERS[self.format](*self._arguments)
-        self._reader.lines_fed = len(above[: found.start()].splitlines())
+        self._reader.lines_fed = len((above[: found.start()] + b".").splitlines()) - 1
         return self._reader.feed(bytes(above[found.start() :]))

@@ -3,7 +3,6 @@
 They are known by the package that they come from, so that none of those is imported.
 """
 
-from io import UnsupportedOperation
 from traceback import walk_tb
 from typing import Any
 
@@ -21,6 +20,9 @@ _NETWORK_PACKAGES = frozenset(
         "httpcore2",
         "httpx",
         "httpx2",
+        "requests",
+        "socket",
+        "ssl",
         "urllib3",
     ]
 )
@@ -32,10 +34,15 @@ def is_stream_failure(error: Exception) -> bool:
 
 def is_dropped_connection(error: Exception) -> bool:
     # Those packages raise a RuntimeError for misuse, such as reading a response twice.
-    if isinstance(error, (RuntimeError, UnsupportedOperation)):
+    if isinstance(error, RuntimeError):
         return False
+    if isinstance(error, UnicodeDecodeError):  # A text file that is cut inside a character.
+        return error.reason == "unexpected end of data"
+    # Other kinds of OSError, such as a missing file or a damaged archive, are local trouble.
+    if isinstance(error, (ConnectionError, TimeoutError, EOFError)) or type(error) is OSError:
+        return True
     packages = {kind.__module__.partition(".")[0] for kind in type(error).__mro__}
-    return isinstance(error, (OSError, EOFError)) or not packages.isdisjoint(_NETWORK_PACKAGES)
+    return not packages.isdisjoint(_NETWORK_PACKAGES)
 
 
 def is_raised_in_sdk(error: Exception) -> bool:

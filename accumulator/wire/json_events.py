@@ -83,8 +83,9 @@ class JSONArrayDecoder(BaseDecoder):
         start = self._buffer.find(b"{")
         gap = self._take(len(self._buffer) if start < 0 else start)
         if junk := gap[_match_end(_TO_OBJECT, gap, 0) :]:
-            self._line = self.lines_fed + 1 - junk.count(b"\n")
+            last_line, self._line = self._line, self.lines_fed + 1 - junk.count(b"\n")
             self.on_fault("not_json", "something other than an object stands among the events")
+            self._line = last_line  # The fault was forgiven.
         if start >= 0:
             self._line, self._position, self._depth = self.lines_fed + 1, 1, 1
         return start >= 0

@@ -1,4 +1,4 @@
-"""Between plain dicts and the objects of the official SDK."""
+"""Between plain dicts and the objects of the official SDKs."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -26,6 +26,13 @@ def from_sdk(item: Any) -> tuple[Any, ...]:
         exclude=_SNAPSHOTS.get(kind or ""), exclude_unset=True, by_alias=True, warnings=False
     )
     return (msgspec.to_builtins(fields),)  # Timestamps become text again.
+
+
+def from_boto3(item: Mapping[str, Any]) -> bytes | None:
+    """The event in an item of boto3's response stream, as a JSON line; None for any other dict."""
+    chunk = item.get("chunk")
+    data = chunk.get("bytes") if isinstance(chunk, dict) else None
+    return data + b"\n" if isinstance(data, bytes) else None
 
 
 @overload

@@ -6,6 +6,7 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
+    Awaitable,
     Generator,
     Iterable,
     Iterator,
@@ -14,10 +15,15 @@ from collections.abc import (
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
 
 from accumulator.wire.base import PIECE_BYTES, slices
 from accumulator.wire.failures import is_stream_failure
+
+
+class _Response(Protocol):
+    def iter_bytes(self) -> Any: ...
+
 
 Source = (
     bytes
@@ -26,16 +32,18 @@ Source = (
     | str
     | os.PathLike[str]
     | IO[Any]
+    | _Response
     | Iterable[Any]
     | AbstractContextManager[Any]
 )
-AsyncSource = Source | AsyncIterable[Any] | AbstractAsyncContextManager[Any]
+AsyncSource = Source | Awaitable[Any] | AsyncIterable[Any] | AbstractAsyncContextManager[Any]
 
 
 class End(NamedTuple):
     """The last piece of every source. `cause` is what cut the source short, if anything did."""
 
     cause: Exception | None = None
+    http_status: int | None = None  # Where the source was an HTTP response.
 
 
 def pieces(source: Source) -> Generator[Any, None, None]:
@@ -51,7 +59,7 @@ def pieces(source: Source) -> Generator[Any, None, None]:
                 raise
             yield End(error)
         else:
-            yield End()
+            yield End(http_status=_http_status(source))
     elif isinstance(source, AbstractContextManager):  # `client.messages.stream(...)`
         with source as entered:
             yield from pieces(_entered(source, entered))
@@ -72,7 +80,7 @@ async def pieces_async(source: AsyncSource) -> AsyncGenerator[Any, None]:
                 raise
             yield End(error)
         else:
-            yield End()
+            yield End(http_status=_http_status(source))
     elif isinstance(source, AbstractAsyncContextManager):
         async with source as entered:
             async for piece in pieces_async(_entered(source, entered)):
@@ -110,9 +118,16 @@ def _items_async(source: Any) -> AsyncIterable[Any] | None:
     for name in "aiter_bytes", "iter_bytes":
         if hasattr(source, name) and isinstance(chunks := getattr(source, name)(), AsyncIterable):
             return chunks
+    if hasattr(getattr(source, "content", None), "iter_any"):  # A response of aiohttp.
+        return _items_async(source.content)
     if iscoroutinefunction(getattr(source, "read", None)):  # Its lines may have a length limit.
         return _until_empty_async(partial(source.read, PIECE_BYTES))
     return source if isinstance(source, AsyncIterable) else None
+
+
+def _http_status(source: Any) -> int | None:
+    status = getattr(source, "status_code", None) or getattr(source, "status", None)
+    return status if isinstance(status, int) else None
 
 
 def _until_empty(read: Any) -> Iterator[Any]:

@@ -5,11 +5,17 @@ trimmed or filtered, so the blank line is not insisted on: once an event's data 
 JSON, the end of the input or the beginning of another event ends it as well.
 """
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
+from accumulator.fold.grammar import EVENT_TYPES, kind_of
 from accumulator.fold.values import parse_json, parse_plain_json
 from accumulator.wire.base import Events, LineDecoder, is_cut_short
+
+# A field behind an indent, a timestamp or curl's progress meter; or JSON with no field at all.
+# The standard would skip such a line, and a piece of the message with it.
+_STRAY_FIELD = re.compile(rb'(?<![A-Za-z_-])(?:event: ?\w+\s*$|data: ?\{")|^\s*(?P<bare>\{")')
 
 
 class SSEDecoder(LineDecoder):
@@ -18,7 +24,7 @@ class SSEDecoder(LineDecoder):
     _name = ""
     _data: bytes | bytearray = b""  # A bytearray once it has several lines.
     _last_name = b"", ""  # The latest event line and its name. The next is likely the same.
-    _has_reported_name = False
+    _reported: frozenset[str] = frozenset()
 
     @property
     def line(self) -> int:
@@ -32,7 +38,7 @@ class SSEDecoder(LineDecoder):
                 try:
                     event = parse_plain_json(data)
                     if event["type"] != name:
-                        self._check_name(name, event)
+                        event = self._reconciled(name, event)
                 except (ValueError, LookupError, TypeError, RecursionError):
                     yield from self._unusual_event(name, bytes(data))
                 else:
@@ -43,16 +49,25 @@ class SSEDecoder(LineDecoder):
             else:
                 field, _, value = line.partition(b":")
                 if data and _begins_another(name, data, field, value):
-                    self._name, self._data = name, data
-                    yield from self._read([b""])  # The blank line that is missing.
+                    self._report_once("missing_blank_line", "no blank line ends the event")
+                    yield from self._read_instead([b""], name, data)
                     name, data = "", b""
                 if field == b"data":
                     data = self._joined(data, value) if data else value or b" "
                 elif field == b"event":
                     name = _text(value)
                     name_line, last_name = self._last_name = line, name
-                # Comments, `id`, `retry` and unknown fields say nothing about the message.
+                elif field not in (b"", b"id", b"retry") and (stray := _STRAY_FIELD.search(line)):
+                    self._report_once("stray_text", "a line does not begin with its field's name")
+                    meant = [b"data:" + line, b""] if stray["bare"] else [line[stray.start() :]]
+                    yield from self._read_instead(meant, name, data)
+                    name, data = self._name, self._data
         self._name, self._data = name, data
+
+    def _read_instead(self, lines: list[bytes], name: str, data: bytes | bytearray) -> Events:
+        """Read the lines that the server should have sent."""
+        self._name, self._data = name, data
+        return self._read(lines)
 
     def close(self) -> Events:
         last_line = bytes(self._unfinished)
@@ -75,30 +90,39 @@ class SSEDecoder(LineDecoder):
         try:
             event = parse_json(data)
         except ValueError as error:
-            if not data.strip():
-                self.on_deviation("missing_data", f"the event {name!r:.60} has no data")
-            elif name == "error":  # Proxies report errors in plain text too.
-                yield {"type": "error", "error": {"message": _text(data)}}
-            else:
+            if name == "error":  # Proxies report errors in plain text too.
+                yield {"type": "error", "error": _text(data)}
+            elif data.strip():
                 self._not_json(data, error)
-        else:
-            if isinstance(event, dict):
-                self._check_name(name, event)
-            yield event
-
-    def _check_name(self, name: str, event: dict[str, Any]) -> None:
-        """The name should repeat the type. Where they differ, the data is believed."""
-        kind = event.get("type")
-        if kind is None:
-            if name:
-                self.on_deviation("missing_type", f"the data of {name!r:.60} has no type")
-                event["type"] = name
-        elif name != kind and not self._has_reported_name:
-            self._has_reported_name = True  # A server that does this once does it every time.
-            if name:
-                self.on_deviation("wrong_event_name", f"{kind!r:.60} is sent as {name!r:.60}")
             else:
-                self.on_deviation("missing_event_name", f"{kind!r:.60} has no event line")
+                self.on_deviation("missing_data", f"the event {name!r:.60} has no data")
+        else:
+            yield self._reconciled(name, event)
+
+    def _reconciled(self, name: str, event: Any) -> Any:
+        """The name should repeat the type. Where they differ, believe the one that means more."""
+        fields = event if isinstance(event, dict) else {}
+        kind = fields.get("type")
+        if kind != "error" and "error" in (name, kind_of(event)):
+            return {"type": "error", "error": fields.get("error", event)}
+        if fields is not event or kind == name or not (kind or name):
+            return event
+        if kind is None:
+            self.on_deviation("missing_type", f"the data of {name!r:.60} has no type")
+        elif name:
+            self._report_once("wrong_event_name", f"{kind!r:.60} is sent as {name!r:.60}")
+        else:
+            self._report_once("missing_event_name", f"{kind!r:.60} has no event line")
+        if kind is None or (
+            isinstance(kind, str) and name in EVENT_TYPES and kind not in EVENT_TYPES
+        ):
+            event["type"] = name
+        return event
+
+    def _report_once(self, code: str, detail: str) -> None:
+        if code not in self._reported:  # A server that does this once does it every time.
+            self._reported |= {code}
+            self.on_deviation(code, detail)
 
 
 def _begins_another(name: str, data: bytes | bytearray, field: bytes, value: bytes) -> bool:

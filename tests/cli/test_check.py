@@ -1,9 +1,23 @@
 import json
 import re
 
+import pytest
+
 from accumulator import check
 from accumulator.reading.advice import ADVICE
-from tests.support import ROOT, WEATHER, call, delta, end, run_command, sse, start, stop, text
+from tests.support import (
+    ROOT,
+    WEATHER,
+    call,
+    delta,
+    end,
+    message,
+    run_command,
+    sse,
+    start,
+    stop,
+    text,
+)
 
 FLAWED = sse([start(), *call(1, "{oops"), stop(1), delta(1, "text_delta", text="a")])
 
@@ -19,6 +33,24 @@ def test_each_finding_has_its_code_event_and_line():
 
 def test_a_call_that_the_token_limit_cut_is_no_finding():
     assert check([start(), *call(0, '{"a'), *end("max_tokens")]) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "code"),
+    [
+        (json.dumps(message()), "not_streamed"),
+        ([start(), *end(), end()[0]], "ignored_data"),
+        ([start(), end()[0], end()[1] | {"usage": {}}], "ignored_data"),
+        (
+            [start(), text(0)[0], *[delta(0, "text_delta", text="", x=1)] * 2, stop(0), *end()],
+            "ignored_data",
+        ),
+        ([start(), *end(), end()[1]], "repeated_stop"),
+    ],
+)
+def test_what_folds_but_was_not_meant_is_told_once(source, code):
+    assert [one.code for one in check(source)] == [code]
+    assert code == "not_streamed" or check(source, log=True) == check(source)
 
 
 def test_events_are_numbered_through_a_log():
@@ -49,7 +81,9 @@ def test_an_unreadable_file_does_not_hide_the_others():
 def test_every_code_has_advice_and_a_row_in_the_docs():
     folders = (ROOT / "accumulator" / name for name in ("fold", "wire", "reading"))
     source = "".join(path.read_text("utf-8") for f in folders for path in f.glob("*.py"))
-    raised = re.findall(r'(?:InvalidStream|Deviation|_deviate|on_\w+)\(\s*"(\w+)"', source)
+    raised = re.findall(
+        r'(?:InvalidStream|Deviation|_deviate|_here|_report_once|on_\w+)\(\s*"(\w+)"', source
+    )
     assert {*raised, "incomplete", "failed"} == ADVICE.keys()
     page = (ROOT / "docs/check.md").read_text("utf-8")
     assert dict(re.findall(r"(?m)^\| `(\w+)` \|.*\| (.*) \|$", page)) == ADVICE

@@ -213,3 +213,7 @@ def test_an_unknown_key_of_the_start_does_not_feed_the_input():
     opening = block(0, "tool_use", id="t", name="f", input={}, partial_json="x")
     [folded] = content(opening, *call(0, '{"q":1}')[1:])
     assert folded == opening["content_block"] | {"input": {"q": 1}}
+
+
+def test_an_index_on_message_delta_is_not_stored():
+    assert accumulate([start(), end()[0] | {"index": 0}, end()[1]]) == message()

@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import textwrap
 
+import httpx2
 import pytest
 
-from accumulator import IncompleteStream, InvalidStream, StreamError, accumulate
+from accumulator import FailedStream, IncompleteStream, InvalidStream, StreamError, accumulate
 from tests.support import call, end, fold_bytes, message, sse, start, text
 
 EVENTS = [start(), *text(0, 'Tromsø {"} \\', "😀\u2028"), *call(1, '{"q"', ":1}"), *end()]
@@ -19,6 +21,8 @@ WRAPPED = [json.dumps({"type": "stream_event", "event": event}) + "\n" for event
 FORMATS = {
     "sse": sse(EVENTS).decode(),
     "grep": "".join(f"data: {line}" for line in LINES),
+    "indented": textwrap.indent(sse(EVENTS).decode(), "    "),
+    "timestamped": textwrap.indent(sse(EVENTS).decode(), "[12:00:01] ", bool),
     "lines": "".join(LINES),
     "claude_code": '{"type":"system"}\n' + "".join(WRAPPED) + '{"type":"result"}\n',
     "array": json.dumps(EVENTS, ensure_ascii=False),
@@ -44,7 +48,7 @@ def test_every_format_however_saved_gives_the_body(name, saving):
     assert fold_bytes(SAVINGS[saving](FORMATS[name])) == BODY
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"timestamped"}))
 def test_a_capture_cut_at_any_byte_is_incomplete_or_whole(name):
     data = FORMATS[name].encode()
     for length in range(len(data)):
@@ -66,6 +70,13 @@ def test_a_capture_cut_at_any_byte_is_incomplete_or_whole(name):
         (b'{"type":"assistant","message":{}}\n', "--include-partial-messages"),
         (b'{"model":"m","messages":[]}', "neither an event nor a message"),
         (sse(EVENTS).splitlines(), "without line ends"),
+        (FORMATS["grep"].split("\n"), "without line ends"),
+        (FORMATS["lines"].split("\n"), "without line ends"),
+        (f"message_start\t{LINES[0]}", "other text on their lines"),
+        (b"Unauthorized", "begins 'Unauthorized'"),
+        (httpx2.Response(401, json={"message": "bad key"}), "HTTP 401.*bad key"),
+        (b'{"error":{"code":429}}', "429"),
+        (json.dumps(message({"type": "text", "text": "<html>"}))[:-1], "ended before"),
         ("captures/reply.sse", "file's name"),
         (b"Dear diary,\ntoday", "begins 'Dear diary"),
         (sse(EVENTS * 2), "accumulate_all"),
@@ -96,3 +107,18 @@ def test_damaged_utf_16_keeps_what_came_before_it():
     with pytest.raises(InvalidStream) as caught:
         fold_bytes(data)
     assert (caught.value.line, caught.value.partial["content"][0]["text"][:6]) == (4, "Tromsø")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        b'event: error\ndata: {"type":"overloaded_error","message":"Busy"}\n\n',
+        b'event: error\ndata: "Busy"\n\n',
+        b"event: error\n\n",
+        b'event: message\ndata: {"error":{"message":"Busy"}}\n\n',
+        b'{"type":"error","error":{"message":"Busy"}}\n',
+    ],
+)
+def test_an_error_in_any_dress_fails_the_stream(failure):
+    with pytest.raises(FailedStream):
+        fold_bytes(sse(EVENTS[:3]) + failure + sse(EVENTS[3:]))

@@ -7,7 +7,7 @@ from itertools import repeat
 import pytest
 
 from accumulator import FailedStream, IncompleteStream, InvalidStream, accumulate_all
-from tests.support import end, error, sse, start, text
+from tests.support import end, error, message, sse, start, text
 
 
 def reply(word):
@@ -44,9 +44,11 @@ def test_the_sub_agents_of_claude_code_are_kept_apart():
         (sse(reply("b"))[:40], IncompleteStream),
         (sse([error()]), FailedStream),
         (sse(reply("b")[:3] + reply("c")), InvalidStream),
+        (b'data: {"error":"Busy"}\n\n', FailedStream),
+        (json.dumps(error()).encode(), FailedStream),
         (b"data: oops\n\n", InvalidStream),
     ],
-    ids=["cut", "cut_in_start", "error", "spliced", "junk"],
+    ids=["cut", "cut_in_start", "error", "spliced", "typeless_error", "error_body", "junk"],
 )
 def test_a_bad_ending_comes_after_the_whole_messages(tail, ending):
     bodies = accumulate_all(sse(reply("a")) + tail)
@@ -66,3 +68,21 @@ def test_only_open_messages_are_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (count, peak < 1_000_000) == (1000, True)
+
+
+def test_an_unstreamed_body_among_streams_is_a_message_too():
+    body = json.dumps(message({"type": "text", "text": "b"})).encode()
+    assert texts(sse(reply("a")) + body + b"\n" + sse(reply("c"))) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("trouble", "raised"),
+    [(ConnectionResetError, IncompleteStream), (FileNotFoundError, FileNotFoundError)],
+)
+def test_a_source_that_breaks_between_messages_is_not_taken_for_the_end(trouble, raised):
+    def chunks():
+        yield sse(reply("a"))
+        raise trouble
+
+    with pytest.raises(raised):
+        texts(chunks())

@@ -49,6 +49,7 @@ SOURCES = {
     "chunks": lambda: chunked(DATA, 5),
     "text chunks": lambda: chunked(DATA.decode(), 5),
     "events": lambda: EVENTS,
+    "boto3": lambda: [{"chunk": {"bytes": json.dumps(event).encode()}} for event in EVENTS],
     "body": lambda: BODY,
     "the SDK's body": lambda: to_sdk_message(BODY),
     "response": lambda: httpx2.Response(200, content=DATA),
@@ -153,3 +154,8 @@ def test_a_body_becomes_the_message_of_the_sdk(beta):
     converted = to_sdk_message(body, beta=beta)
     assert (converted.content[1].text, converted.usage.output_tokens) == ("éb", 7)
     assert json.loads(converted.to_json(warnings=False)) == body
+
+
+def test_a_text_file_that_is_cut_inside_a_character_is_incomplete():
+    with pytest.raises(IncompleteStream):
+        accumulate(io.TextIOWrapper(io.BytesIO(sse(EVENTS[:3]) + b'data: {"\xc3'), "utf-8"))

@@ -32,8 +32,8 @@ def decode(data):
         b'event: other\nevent: ping\ndata: {"type":"ping"}\n\n',
         b'event: ping\ndata: {"type":\ndata\ndata: "ping"\ndata: }\n\n',
         b'event: ping\r\ndata: {"type":\r\ndata: "ping"}\r\n\r\n',
-        b': hello\n\nid: 4\nevent: ping\n: data: 1\nretry: 9\ndata: {"type":"ping"}\nx\n\n\n\n',
-        b'event: ping\ndata: {"type":"ping"}\n',
+        b': data: {"a"\nmetadata: {"a"\nevent: ping\ndata: {"type":"ping"}\n\n',
+        b': hello\n\nid: 4\nevent: ping\nretry: 9\ndata: {"type":"ping"}\nx\n\n\n\n',
     ],
 )
 @pytest.mark.parametrize("bom", [b"", b"\xef\xbb\xbf"])
@@ -51,7 +51,10 @@ def test_nothing_else_ends_a_line(character):
     ("data", "events", "code"),
     [
         (b'data: {"type":"ping"}\n\n' * 2, [PING, PING], "missing_event_name"),
-        (b'data: {"type":"ping"}\n' * 3, [PING] * 3, "missing_event_name"),
+        (b'event: ping\ndata: {"type":"ping"}\n' * 3, [PING] * 3, "missing_blank_line"),
+        (b'  event: ping\n 0 --:--:--  0data: {"type":"ping"}\n\n', [PING], "stray_text"),
+        (b'event: ping\n{"type":"ping"}\n\n', [PING], "stray_text"),
+        (b'event: ping\ndata: {"type":"pong"}\n\n', [PING], "wrong_event_name"),
         (b'event: message\ndata: {"type":"ping"}\n\n', [PING], "wrong_event_name"),
         (b"event: ping\ndata: {}\n\n", [PING], "missing_type"),
         (b"event: ping\n\n", [], "missing_data"),
@@ -64,7 +67,7 @@ def test_flawed_framing_is_a_deviation(data, events, code):
 
 
 def test_an_error_in_plain_text_is_an_error_event():
-    failure = {"type": "error", "error": {"message": "Bad\ngateway"}}
+    failure = {"type": "error", "error": "Bad\ngateway"}
     assert decode(b"event: error\ndata: Bad\ndata: gateway\n\n") == ([failure], [])
 
 
