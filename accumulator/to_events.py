@@ -54,8 +54,10 @@ def _finished_message(body: Mapping[str, Any]) -> JSONObject:
     """A copy of `body` for us to take apart, once the fold has found its types right."""
     if not isinstance(body, Mapping):
         raise ValueError(f"a body must be a JSON object, not {type(body).__name__}")
-    if body.get("type", "message") != "message" or not isinstance(body.get("content"), list):
-        raise ValueError("a body must have the type 'message' and a list as its 'content'")
+    if (kind := body.get("type", "message")) != "message":
+        raise ValueError(f"a body must have the type 'message', not {kind!r:.60}")
+    if not isinstance(body.get("content"), list):
+        raise ValueError("a body must have a list as its 'content'")
     if not body.get("stop_reason"):
         raise ValueError("the body has no stop reason, and must not be streamed as a whole one")
     try:
@@ -166,12 +168,12 @@ def _take_ending(message: JSONObject) -> JSONObject:
 def _take_model(message: JSONObject) -> JSONObject:
     """A `fallback` block renames the model. Where the body has another name, it is sent again."""
     hops = [block.get("to") for block in message["content"] if block["type"] == "fallback"]
-    models = [hop["model"] for hop in hops if hop and hop.get("model")]
-    if not models or models[-1] == message.get("model"):
+    models = [hop["model"] for hop in hops if hop and hop.get("model") is not None]
+    if not models:
         return {}
-    if message.get("model") is None:
-        raise ValueError("the body has a fallback block but no model")
-    return {"model": message["model"]}
+    if not all(isinstance(model, str) for model in [*models, message.get("model")]):
+        raise ValueError("with a fallback block, its 'model' and the body's must be strings")
+    return {} if models[-1] == message["model"] else {"model": message["model"]}
 
 
 def _take(holder: JSONObject, *keys: str) -> JSONObject:

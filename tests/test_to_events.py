@@ -177,6 +177,7 @@ def test_the_events_share_nothing_with_the_body():
         ({"type": "error", "error": {}}, "the type 'message'"),
         ({"role": "assistant", "content": "Hi"}, "a list as its 'content'"),
         (message(stop_reason=None), "no stop reason"),
+        (message({"type": "fallback", "to": {"model": 5}}), "must be strings"),
         (message("Hi"), "must be an object"),
         (message({"type": "text", "text": 1}), "'text' must be a string"),
         (message(tool_use({"n": float("nan")})), "nan is not a JSON value"),

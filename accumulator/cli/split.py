@@ -2,7 +2,8 @@
 
 import click
 
-from accumulator.cli.common import Failure, read_json, say, say_json
+from accumulator.cli.common import Failure, read_json, say
+from accumulator.fold.values import encode_json
 from accumulator.to_events import FRAGMENT_SIZE, to_events
 from accumulator.wire import to_sse
 
@@ -31,8 +32,5 @@ def command(body: str, fragment_size: int, as_json: bool) -> None:
         events = to_events(read_json(body), fragment_size=fragment_size)
     except ValueError as error:
         raise Failure(f"{body}: {error}") from error
-    if as_json:
-        for event in events:
-            say_json(event, one_line=True)
-    else:
-        say(to_sse(events).decode(), end="")
+    stream = b"".join(encode_json(event) + b"\n" for event in events) if as_json else to_sse(events)
+    say(stream.decode(), end="")

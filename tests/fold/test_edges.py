@@ -52,6 +52,7 @@ def test_deltas_after_the_first_take_the_quick_route(monkeypatch):
         ([start(), stop("0")], "'index' must be an integer, but is \"0\" (event 2)"),
         ([{"type": "message_start"}], "'message' must be an object, but is missing (event 1)"),
         ([start(content="Hi")], "'content' must be an array, but is \"Hi\" (event 1)"),
+        ([start(id=1)], "'id' must be a string, but is 1 (event 1)"),
         ([start(id=b"1")], "b'1' is not a JSON value (event 1)"),
         ([start(usage={1: 2})], "the key 1 is not a string (event 1)"),
         ([start(nest=nested(200))], f"{TOO_DEEP} (event 1)"),
@@ -225,3 +226,42 @@ def test_json_is_written_compactly_and_read_back(value, written):
 
 def test_half_a_pair_is_read_even_where_it_was_not_escaped():
     assert parse_json(b'"\xed\xa0\xbd"') == "\ud83d"
+
+
+# mutmut leaves the tables of grammar.py alone, so these walk through them by name.
+
+
+@pytest.mark.parametrize("kind", ["tool_use", "server_tool_use", "mcp_tool_use"])
+def test_each_kind_of_call_is_known_to_be_one_from_its_start(kind):
+    accumulator = fed(start(), call(0, kind=kind)[0])
+    assert accumulator.snapshot()["content"][0]["input"] == {"INVALID_JSON": ""}
+
+
+@pytest.mark.parametrize(
+    ("kind", "stray"),
+    [
+        ("text", "signature_delta"),
+        ("text", "compaction_delta"),
+        ("thinking", "citations_delta"),
+        ("redacted_thinking", "thinking_delta"),
+        ("fallback", "text_delta"),
+        ("compaction", "text_delta"),
+        ("container_upload", "text_delta"),
+        ("mcp_tool_listing", "input_json_delta"),
+    ],
+)
+def test_a_known_block_refuses_the_deltas_of_another(kind, stray):
+    with pytest.raises(InvalidStream, match=f"{stray} came for a {kind} block"):
+        fed(start(), block(0, kind), delta(0, stray))
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"), [("fallback", "to"), ("mcp_tool_result", "tool_use_id")]
+)
+def test_a_known_block_must_start_with_its_fields(kind, field):
+    assert fed(start(), block(0, kind)).deviations[0].detail == f"the {kind} block has no {field}"
+
+
+def test_a_signature_delta_is_no_deviation():
+    opening = block(0, "thinking", thinking="", signature="")
+    assert fed(start(), opening, delta(0, "signature_delta", signature="c2ln")).deviations == []

@@ -26,6 +26,7 @@ from accumulator.wire import to_sse
 from tests.laws.settings import examples
 from tests.support import exact, outcome
 
+legal_events = legal_streams().map(lambda stream: stream.events)
 any_streams = st.one_of(legal_streams(), faulty_streams(), deviant_streams())
 
 
@@ -53,24 +54,20 @@ def ending(accumulator, events):
 
 
 @st.composite
-def scrambled_events(draw):
-    """A legal stream in which events were dropped, copied, or given other values at any depth."""
-    events = draw(legal_streams()).events
+def scrambled(draw, values):
+    """A value in which members, at any depth, were dropped or replaced."""
+    value = draw(values)
     for _ in range(draw(st.integers(1, 4))):
-        everything = list(containers(events))
-        holder = events if draw(st.booleans()) else draw(st.sampled_from(everything))
+        everything = list(containers(value))
+        holder = value if draw(st.booleans()) else draw(st.sampled_from(everything))
         if holder:
-            key = draw(
-                st.sampled_from(list(holder) if type(holder) is dict else range(len(holder)))
-            )
-            match draw(st.sampled_from(["drop", "copy", "replace"])):
-                case "drop":
-                    del holder[key]
-                case "copy":
-                    holder[key] = copy.deepcopy(draw(st.sampled_from(everything)))
-                case "replace":
-                    holder[key] = draw(json_values(False))
-    return events
+            keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+            key = draw(st.sampled_from(keys))
+            if draw(st.booleans()):
+                holder[key] = copy.deepcopy(draw(st.sampled_from(everything) | json_values(False)))
+            else:
+                del holder[key]
+    return value
 
 
 @st.composite
@@ -88,6 +85,16 @@ def test_1_a_body_survives_the_round_trip(body, size):
     events = to_events(body, fragment_size=size)
     assert exact(accumulate(events, strict=True)) == exact(body)
     assert exact(accumulate(to_sse(events), strict=True)) == exact(body)
+
+
+@examples(60)
+@given(scrambled(bodies(min_blocks=1)))
+def test_1_an_odd_body_survives_it_too_or_is_refused(body):
+    try:
+        events = to_events(body)
+    except ValueError:
+        return
+    assert exact(accumulate(events)) == exact(body)
 
 
 @examples(150)
@@ -149,7 +156,7 @@ def test_6_nothing_is_shared_with_events_or_results(stream):
 
 
 @examples(40)
-@given(legal_streams().map(lambda stream: stream.events) | scrambled_events(), st.data())
+@given(legal_events | scrambled(legal_events), st.data())
 def test_7_a_fork_at_any_event_ends_as_the_original_does(events, more):
     expected = ending(MessageAccumulator(), events)
     places = sorted(more.draw(st.sets(st.integers(0, len(events)), min_size=1, max_size=4)))
@@ -163,7 +170,7 @@ def test_7_a_fork_at_any_event_ends_as_the_original_does(events, more):
 
 
 @examples(100)
-@given(scrambled_events())
+@given(scrambled(legal_events))
 def test_8_any_events_give_a_body_or_a_stream_error(events):
     accumulator = MessageAccumulator()
     with suppress(StreamError):
