@@ -1,0 +1,55 @@
+"""Step 5: fold citations and compaction."""
+
+import json
+import re
+import sys
+
+
+def events(sse):
+    for line in re.split(r"[\r\n]", sse):
+        if line.startswith("data:"):
+            yield json.loads(line.removeprefix("data:"))
+
+
+def add_delta(block, delta):
+    match delta["type"]:
+        case "text_delta" | "thinking_delta" | "signature_delta":
+            field = delta["type"].removesuffix("_delta")
+            block[field] = block.get(field, "") + delta[field]
+        case "input_json_delta":
+            block["partial_json"] = block.get("partial_json", "") + delta["partial_json"]
+        case "citations_delta":
+            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        case "compaction_delta":
+            block.update(delta, type="compaction")
+
+
+def merge(known, news):
+    for key, value in news.items():
+        if value is not None or key not in known:
+            known[key] = value
+
+
+def accumulate(sse):
+    message = {}
+    for event in events(sse):
+        match event["type"]:
+            case "message_start":
+                message = event["message"]
+            case "content_block_start":
+                message["content"].append(event["content_block"])
+            case "content_block_delta":
+                add_delta(message["content"][event["index"]], event["delta"])
+            case "content_block_stop":
+                block = message["content"][event["index"]]
+                if raw := block.pop("partial_json", ""):
+                    block["input"] = json.loads(raw)
+            case "message_delta":
+                merge(message["usage"], event.pop("usage"))
+                merge(message, event.pop("delta"))
+                merge(message, {key: event[key] for key in event if key != "type"})
+    return message
+
+
+if __name__ == "__main__":
+    print(json.dumps(accumulate(sys.stdin.buffer.read().decode()), indent=2))
