@@ -23,7 +23,7 @@ from bench.harness import BENCH, Timer, cpu, each, race, ratio, table
 
 # The peers have an environment of their own, which is made here unless this names one.
 PEERS_VARIABLE = "ACCUMULATOR_HISTORY_PEERS"
-PEERS = ["openai-agents==0.30.0", "langchain-community==0.4.2"]
+PEERS = ["openai-agents==0.30.0", "langchain-community==0.4.2", "sqlalchemy[asyncio]"]
 
 
 def main() -> None:
@@ -43,7 +43,10 @@ def main() -> None:
         )
         table(
             "History: loading turns for sending, CPU ms",
-            ["conversation", "ours", "openai-agents", "LangChain", "the faster peer / ours"],
+            [
+                *("conversation", "first load", "next load", "openai-agents", "LangChain"),
+                *("faster peer / first", "faster peer / next"),
+            ],
             _loading(Path(folder)),
         )
 
@@ -119,12 +122,33 @@ def _loading(folder: Path) -> Iterator[list[str]]:
             history.extend(name, turns)
             # The peers get only what is sent, which is less than we store, and mend nothing.
             ask({"store": name, "messages": history.messages(name)})
-            timers: dict[str, Timer] = {"ours": cpu(partial(history.messages, name))}
+            timers: dict[str, Timer] = {
+                "first": cpu(partial(_first_load, history, name)),
+                "next": partial(_next_load, history, name, turns),
+            }
             for peer in "openai-agents", "LangChain":
                 timers[peer] = partial(ask, {"load": name, "peer": peer})
             times = race(timers, rounds=9)
             faster = min(["openai-agents", "LangChain"], key=times.__getitem__)
-            yield [name, *(f"{one * 1e3:.1f}" for one in times.values()), ratio(times, faster)]
+            figures = (f"{one * 1e3:.1f}" for one in times.values())
+            yield [name, *figures, ratio(times, faster, "first"), ratio(times, faster, "next")]
+
+
+def _first_load(history: History, name: str) -> None:
+    history._memory.forget(name)  # As in a new process, but with a connection, as the peers have.
+    history.messages(name)
+
+
+def _next_load(history: History, name: str, turns: list[dict[str, Any]]) -> float:
+    """As in a running conversation: two turns have been added since the last load."""
+    history.delete(growing := f"{name}, growing")
+    history.extend(growing, turns[:-20])
+    history.messages(growing)
+    times = []
+    for at in range(len(turns) - 20, len(turns), 2):
+        history.extend(growing, turns[at : at + 2])
+        times.append(cpu(partial(history.messages, growing), at_least=0)())
+    return median(times)
 
 
 @contextmanager

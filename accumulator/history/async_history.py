@@ -9,11 +9,13 @@ from contextlib import aclosing, asynccontextmanager
 from inspect import isawaitable
 from typing import Any, TypeVar
 
+from anyio import CancelScope
+
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history.errors import HistoryError
 from accumulator.history.history import History, Request
 from accumulator.history.recording import Recording
-from accumulator.history.sending.replay import Replay
+from accumulator.history.sending.replayer import Replay
 from accumulator.history.store.listing import Summary
 from accumulator.history.turn import Turn
 from accumulator.wire.sources import AsyncSource, pieces_async
@@ -157,5 +159,8 @@ class AsyncHistory:
         try:
             return await asyncio.shield(job)
         except asyncio.CancelledError:
-            await asyncio.wait([job])  # So that whoever cancelled finds the store settled.
+            # Whoever cancelled must find the store settled. Web frameworks cancel by anyio,
+            # which would cancel this wait too.
+            with CancelScope(shield=True):
+                await asyncio.wait([job])
             raise

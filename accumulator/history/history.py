@@ -1,7 +1,6 @@
 """Conversations in a database."""
 
 import os
-from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
@@ -10,15 +9,11 @@ from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history.errors import ConversationMoved, HistoryError
+from accumulator.history.memory import Memory, Progress
 from accumulator.history.recording import Recording
-from accumulator.history.sending.prefix import closing_quote, fingerprint, fingerprint_of_request
-from accumulator.history.sending.replay import (
-    Replay,
-    Replayer,
-    client_calls,
-    has_thinking,
-    with_prefixes,
-)
+from accumulator.history.sending.prefix import fingerprint, fingerprint_of_request
+from accumulator.history.sending.replay import client_calls, has_thinking, with_prefixes
+from accumulator.history.sending.replayer import Replay
 from accumulator.history.store.conversation import StoredConversation
 from accumulator.history.store.listing import Summary, summaries
 from accumulator.history.store.location import open_database
@@ -29,8 +24,6 @@ from accumulator.history.usage import total_usage
 from accumulator.wire.sources import Source, pieces
 
 Request = Mapping[str, Any]
-
-_REMEMBERED_REQUESTS = 10_000
 
 
 class History:
@@ -44,7 +37,7 @@ class History:
     def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
         self._database = open_database(location, create)
         self._saver = Saver(self._database)
-        self._handed_out: OrderedDict[str, Fingerprint] = OrderedDict()
+        self._memory = Memory()
 
     def __enter__(self) -> "History":
         return self
@@ -83,7 +76,6 @@ class History:
         turns = as_turns(messages)
         with self._writing(conversation) as stored:
             _check_length(stored.name, stored.length, expect)
-            self._handed_out.pop(conversation, None)
             return stored.extend(turns)
 
     def record(
@@ -140,15 +132,14 @@ class History:
     def begin_call(self, conversation: str, call_id: str) -> bool:
         """Mark a call of the latest reply as started. Only the first to do so gets True."""
         with self._writing(conversation) as stored:
-            for number in range(stored.length, 0, -1):
-                turn = stored.read_one(number)
-                if turn.role == "assistant" and turn.status == "complete" and not turn.discarded:
-                    if not any(call["id"] == call_id for call in client_calls(turn.message)):
-                        break
-                    if call_id not in turn.begun:
-                        stored.renote(replace(turn, begun=(*turn.begun, call_id)))
-                    return call_id not in turn.begun
-            raise HistoryError(f"the latest reply in {conversation!r} has no call {call_id!r}")
+            latest_first = map(stored.read_one, range(stored.length, 0, -1))
+            turn = next((turn for turn in latest_first if turn.role == "assistant"), None)
+            calls = client_calls(turn.message) if turn and turn.status == "complete" else []
+            if turn is None or all(call["id"] != call_id for call in calls):
+                raise HistoryError(f"the latest reply in {conversation!r} has no call {call_id!r}")
+            if call_id not in turn.begun:
+                stored.renote(replace(turn, begun=(*turn.begun, call_id)))
+            return call_id not in turn.begun
 
     def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
         """Begin a new conversation with a copy of the first `at` turns, or of all."""
@@ -162,7 +153,7 @@ class History:
 
     def delete(self, conversation: str) -> bool:
         """Remove a conversation. False if there was none."""
-        self._handed_out.pop(conversation, None)
+        self._memory.forget(conversation)
         with self._database.writing() as connection:
             return StoredConversation(
                 self._database, connection, checked_name(conversation)
@@ -185,14 +176,16 @@ class History:
         return self.replay(conversation, system=system, tools=tools).messages
 
     def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
-        """The messages, with what was changed to make them, the container id and the turns."""
-        context = fingerprint(system=system, tools=tools)
-        result = Replayer(self._read(conversation), context).result()
-        self._handed_out.pop(conversation, None)
-        self._handed_out[conversation] = replace(context, quote=closing_quote(result.messages))
-        if len(self._handed_out) > _REMEMBERED_REQUESTS:
-            self._handed_out.popitem(last=False)
-        return result
+        """The messages, with what was changed to make them, the container id and the length."""
+        given = fingerprint(system=system, tools=tools)
+        progress, advanced = self._memory.recall(conversation), None
+        while advanced is None:
+            identity, turns = self._read_after(conversation, progress)
+            if identity != progress.identity:
+                progress = Progress(identity)
+            advanced, progress = progress.advanced(turns, given), Progress()
+        self._memory.keep(conversation, advanced[0])
+        return advanced[1]
 
     def conversations(self) -> list[Summary]:
         """Each conversation, by name."""
@@ -222,17 +215,25 @@ class History:
             yield stored
 
     def _read(self, conversation: str) -> list[Turn]:
+        return self._read_after(conversation, Progress())[1]
+
+    def _read_after(self, conversation: str, progress: Progress) -> tuple[int, list[Turn]]:
+        """The conversation's identity, and the turns that this progress has not come to."""
+
+        def read(stored: StoredConversation) -> list[Turn]:
+            return stored.read(progress.length if stored.identity == progress.identity else 0)
+
         with self._reading(conversation) as stored:
             if not (dead := stored.writers(alive=False)):
-                return stored.read()
+                return stored.identity, read(stored)
         # Look again: a writer also lets go of its lease just after it has stored its turn.
         with self._reading(conversation) as stored:
-            return stored.read() + stored.orphans(dead)
+            return stored.identity, read(stored) + stored.orphans(dead)
 
     def _prefix(self, conversation: str, request: Request | None) -> Fingerprint | None:
         if request is not None:
             return fingerprint_of_request(request)
-        return self._handed_out.get(conversation)
+        return self._memory.recall(conversation).handed_out
 
     def _add(self, stored: StoredConversation, turn: Turn, expect: int | None) -> Turn:
         if (last := stored.repeated(turn)) and expect in (None, last.number - 1, last.number):

@@ -81,11 +81,12 @@ def as_turn(value: Any) -> Turn:
     return Turn(_with_blocks(message), "complete" if is_whole else "interrupted")
 
 
-def as_turns(values: Iterable[Any]) -> list[Turn]:
+def as_turns(values: Iterable[Any], *, copy: bool = True) -> list[Turn]:
+    """Without `copy`, a `Turn` is taken as it is."""
     turns = []
     for number, value in enumerate(values, 1):
         try:
-            turns.append(as_turn(value))
+            turns.append(as_turn(value) if copy or not isinstance(value, Turn) else value)
         except ValueError as error:
             raise ValueError(f"turn {number}: {error}") from None
     return turns

@@ -3,11 +3,10 @@
 They are part of the stored format: to change one would change requests that were already sent.
 """
 
-import json
-
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.schema import SERVER_CALLS, is_blank
+from accumulator.fold.values import encode_json
+from accumulator.history.sending.schema import SERVER_CALLS, SURROGATE, is_blank
 from accumulator.history.turn import Turn, as_blocks
 
 QUOTE_OPENING = "[Your reply was interrupted."
@@ -30,6 +29,7 @@ def quote(turn: Turn) -> str | None:
         notice += f" Its calls to these server tools may have had effects: {', '.join(calls)}."
     if is_blank(text):
         return notice + "]"
+    text = SURROGATE.sub("\ufffd", text)  # As it will be sent, so that its digest is the same.
     return f"{notice} This much of it arrived:]\n<interrupted_reply>\n{text}\n</interrupted_reply>"
 
 
@@ -49,7 +49,7 @@ def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
             " is unknown: it may have had effects, so check before calling it again."
         )
     elif (raw := invalid_input(call)) is not None:
-        text = json.dumps({"INVALID_JSON": raw})
+        text = encode_json({"INVALID_JSON": raw}).decode()
     elif stop_reason in CUTTING_STOP_REASONS:
         text = (
             f"The reply was cut off by {stop_reason}, so this call was not run and its input"

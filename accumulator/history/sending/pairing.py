@@ -5,11 +5,12 @@ is answered by the server, in the same response or a later one; it may wait for 
 the user sends nothing but results.
 """
 
+from collections.abc import Callable
+
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import notices
-from accumulator.history.sending.blocks import Report
+from accumulator.history.sending.ids import Ids
 from accumulator.history.sending.schema import (
-    NOT_IN_TOOL_ID,
     SERVER_CALLS,
     SERVER_RESULTS,
     THINKING,
@@ -20,38 +21,42 @@ from accumulator.history.turn import Turn, as_blocks
 class Pairing:
     """Builds `messages`. One that loses all its blocks stays in the list, with empty content."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, ids: Ids, report: Callable[..., None]) -> None:
+        """`report` takes a code, a detail and, unless it is the latest, the turn's number."""
+        self.ids = ids
         self.messages: list[JSONObject] = []
         self._report = report
-        self._uses: dict[str, int] = {}  # How often each id was wanted.
-        self._sent_id: dict[str, str] = {}  # Where the latest call with a stored id got another.
         # The latest reply, while its client calls can still be answered.
         self.asking: Turn | None = None
+        self._asking_number = 0
         self._waiting: dict[str, list[tuple[JSONObject, str]]] = {}  # Calls, with ids as sent.
         self._answer: JSONObject | None = None  # The message that their results will open.
         self._results: list[JSONObject] = []
-        self._running: set[str] = set()  # Calls whose latest result promised another.
         self._at_server: dict[str, int] = {}  # Server calls that wait, with their message.
 
-    def add_reply(self, blocks: list[JSONObject], turn: Turn) -> JSONObject:
+    @property
+    def awaits_server(self) -> bool:
+        return bool(self._at_server)
+
+    def add_reply(self, blocks: list[JSONObject], turn: Turn, number: int) -> JSONObject:
         content = []
         for block in blocks:
             kind = block["type"]
             if kind == "tool_use":
-                call, block = block, self._with_sound_id(block)
+                call, block = block, self.ids.sound(block, self._report)
                 self._waiting.setdefault(call["id"], []).append((call, block["id"]))
-                self.asking = turn
+                self.asking, self._asking_number = turn, number
             elif kind in SERVER_CALLS:
-                block = self._with_sound_id(block)
+                block = self.ids.sound(block, self._report)
                 self._at_server[block["id"]] = len(self.messages)
             elif kind in SERVER_RESULTS:
-                sent_id = self._as_sent(block["tool_use_id"])
+                sent_id = self.ids.as_sent(block["tool_use_id"])
                 if self._at_server.pop(sent_id, None) is None:
                     self._report("stray_result", f"left out a {kind} block that has no call")
                     continue
                 block = block | {"tool_use_id": sent_id}
-            if "caller" in block and (caller := _caller_id(block)) in self._sent_id:
-                block = block | {"caller": block["caller"] | {"tool_id": self._sent_id[caller]}}
+            if "caller" in block and (caller := _caller_id(block)) in self.ids.changed:
+                block = block | {"caller": block["caller"] | {"tool_id": self.ids.as_sent(caller)}}
             content.append(block)
         message = {"role": "assistant", "content": content}
         self.messages.append(message)
@@ -85,7 +90,8 @@ class Pairing:
         answer = self._answer or self._open_answer([])
         for calls in self._waiting.values():
             for call, sent_id in calls:
-                self._report("unanswered_call", f"gave the call {sent_id} an error result")
+                detail = f"gave the call {sent_id} an error result"
+                self._report("unanswered_call", detail, self._asking_number)
                 result = notices.missing_result(call, self.asking)
                 self._results.append(result | {"tool_use_id": sent_id})
         answer["content"] = self._results + answer["content"]
@@ -146,30 +152,13 @@ class Pairing:
             if "toolset_name" in call and call["toolset_name"] != result.get("toolset_name"):
                 self._report("tool_result", "copied the call's toolset_name onto its result")
                 result = result | {"toolset_name": call["toolset_name"]}
-        elif (sent_id := self._as_sent(stored_id)) in self._running:
-            self._running.remove(sent_id)
+        elif (sent_id := self.ids.as_sent(stored_id)) in self.ids.running:
+            self.ids.running.remove(sent_id)
         else:
             return None
         if result.get("status") == "running":
-            self._running.add(sent_id)
+            self.ids.running.add(sent_id)
         return result if sent_id == stored_id else result | {"tool_use_id": sent_id}
-
-    def _as_sent(self, stored_id: str) -> str:
-        return self._sent_id.get(stored_id, stored_id)
-
-    def _with_sound_id(self, call: JSONObject) -> JSONObject:
-        """The first call keeps a shared id, so a later one never changes an earlier request."""
-        stored_id = call["id"]
-        sent_id = stem = NOT_IN_TOOL_ID.sub("_", stored_id)
-        while sent_id in self._uses:
-            self._uses[stem] += 1
-            sent_id = f"{stem}_{self._uses[stem]}"
-        self._uses[sent_id] = 1
-        if sent_id == stored_id:
-            return call
-        self._report("tool_id", f"sent the id {stored_id!r} as {sent_id!r}")
-        self._sent_id[stored_id] = sent_id
-        return call | {"id": sent_id}
 
 
 def _caller_id(block: JSONObject) -> str:

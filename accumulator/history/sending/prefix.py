@@ -9,7 +9,9 @@ import msgspec
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.notices import QUOTE_OPENING
-from accumulator.history.turn import Fingerprint, as_blocks, plain
+from accumulator.history.turn import Fingerprint, Turn, as_blocks, plain
+
+UNKNOWN = Fingerprint()
 
 _DIGITS = 32
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -44,6 +46,18 @@ def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
     return fingerprint(request.get("messages"), system=system, tools=tools)
 
 
+def latest_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
+    """The last system and the last tools that these turns know of."""
+    for prefix in [turn.prefix for turn in turns if turn.prefix]:
+        if prefix.system != earlier.system or prefix.tools != earlier.tools:
+            earlier = overlaid(earlier, prefix)
+    return earlier
+
+
+def overlaid(old: Fingerprint, new: Fingerprint) -> Fingerprint:
+    return Fingerprint(system=new.system or old.system, tools=new.tools or old.tools)
+
+
 def closing_quote(messages: list[JSONObject]) -> str | None:
     """The digest of the quote of an interrupted reply, if these messages end with one."""
     blocks = as_blocks(messages[-1].get("content")) if messages else []
@@ -61,6 +75,11 @@ class RunningDigest:
         role = message["role"]
         for block in _unmarked(as_blocks(message.get("content"))):
             self._hash.update(canonical((role, block)))
+
+    def copy(self) -> "RunningDigest":
+        twin = RunningDigest()
+        twin._hash = self._hash.copy()
+        return twin
 
     def value(self) -> str:
         return self._hash.hexdigest()[:_DIGITS]

@@ -1,10 +1,11 @@
 """One conversation within one transaction."""
 
+import secrets
 from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
 from typing import Any
-from zlib import crc32
+from zlib import crc32, decompress
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, Text, bindparam, delete, select, update
@@ -18,15 +19,17 @@ from accumulator.history.store.tables import conversations, drafts, turns
 from accumulator.history.turn import Turn
 
 _KEY = bindparam("key", type_=Text)
-_LENGTH = select(conversations.c.length).where(conversations.c.name == _KEY)
+_LENGTH = select(conversations.c.length, conversations.c.identity).where(
+    conversations.c.name == _KEY
+)
 _SET_LENGTH = update(conversations).where(conversations.c.name == _KEY)
 _ADD_TURNS = turns.insert()
 _TURNS = (
     select(turns.c.number, turns.c.created_at, turns.c.checksum, turns.c.notes, turns.c.message)
-    .where(turns.c.conversation == _KEY)
+    .where(turns.c.conversation == _KEY, turns.c.number > bindparam("after"))
     .order_by(turns.c.number)
 )
-_ONE_TURN = _TURNS.where(turns.c.number == bindparam("number"))
+_ONE_TURN = _TURNS.limit(1)
 _WRITERS = select(drafts.c.writer).where(drafts.c.conversation == _KEY, drafts.c.part == 0)
 
 
@@ -41,29 +44,34 @@ def _lock_statement(insert: Any) -> Any:
 class StoredConversation:
     def __init__(self, database: Database, connection: Connection, name: str) -> None:
         self.name = name
-        self.length = 0
+        self.length = self.identity = 0
         self._database, self._connection = database, connection
         self._owner = f"{database.name}, conversation {name!r}"
 
     def measure(self) -> None:
-        self._set_length(self._connection.scalar(_LENGTH, {"key": self.name}) or 0)
+        length, self.identity = self._connection.execute(_LENGTH, {"key": self.name}).first() or (
+            0,
+            0,
+        )
+        self._set_length(length)
 
     def lock(self) -> None:
         """Keep other writers out until the transaction ends, and take in what dead ones left."""
         statement = _lock_statement(self._database.insert)
-        self._set_length(self._connection.scalar(statement, {"name": self.name, "length": 0}))
+        if_new = {"name": self.name, "identity": secrets.randbits(62) + 1, "length": 0}
+        self._set_length(self._connection.scalar(statement, if_new))
         if dead := self.writers(alive=False):
             self.extend(self.orphans(dead))
             self._delete_drafts(drafts.c.writer.in_(dead))
             for writer in dead:
                 self._database.clear_lease(writer)
 
-    def read(self) -> list[Turn]:
-        rows = self._connection.execute(_TURNS, {"key": self.name})
-        return from_rows(rows.all(), 1, self.length, self._owner)
+    def read(self, after: int = 0) -> list[Turn]:
+        rows = self._connection.execute(_TURNS, {"key": self.name, "after": after})
+        return from_rows(rows.all(), after + 1, self.length, self._owner)
 
     def read_one(self, number: int) -> Turn:
-        rows = self._connection.execute(_ONE_TURN, {"key": self.name, "number": number})
+        rows = self._connection.execute(_ONE_TURN, {"key": self.name, "after": number - 1})
         return from_rows(rows.all(), number, number, self._owner)[0]
 
     def writers(self, *, alive: bool) -> set[int]:
@@ -74,7 +82,7 @@ class StoredConversation:
     def drafts(self, writers: set[int]) -> list[tuple[Turn, int | None]]:
         """What these writers had saved, each with the length that its writer expected."""
         rows = self._connection.execute(
-            select(drafts.c.draft, drafts.c.part, drafts.c.checksum, drafts.c.data)
+            select(drafts)
             .where(drafts.c.conversation == self.name, drafts.c.writer.in_(writers))
             .order_by(drafts.c.draft, drafts.c.part)
         ).all()
@@ -83,10 +91,16 @@ class StoredConversation:
             parts = list(group)
             if parts[0].part:  # Its beginning became a turn while its writer was cut off.
                 continue
-            for due, (_, part, checksum, data) in enumerate(parts):
-                if part != due or not isinstance(data, bytes) or crc32(data) != checksum:
+            for due, row in enumerate(parts):
+                if (
+                    row.part != due
+                    or type(row.data) is not bytes
+                    or crc32(row.data) != row.checksum
+                ):
                     raise DamagedStore(f"{self._owner}: part {due} of draft {draft} is damaged")
-            turn, expect = recover([row.data for row in parts])
+            turn, expect = recover(
+                [decompress(row.data) if row.compressed else row.data for row in parts]
+            )
             if turn:
                 found.append((turn, expect))
         return found

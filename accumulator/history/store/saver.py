@@ -7,8 +7,8 @@ all streams in one transaction, so five hundred cost little more than one.
 import logging
 import secrets
 import threading
+import zlib
 from contextlib import ExitStack, suppress
-from zlib import crc32
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import encode_json
@@ -18,6 +18,8 @@ from accumulator.history.store.database import Database
 from accumulator.history.store.tables import drafts
 
 INTERVAL_SECONDS = 0.5
+_WORTH_COMPRESSING = 64 * 1024
+_ROWS_A_STATEMENT = 1000
 
 _log = logging.getLogger("accumulator.history")
 
@@ -37,9 +39,16 @@ class _Draft:
             self.waiting.append(b"".join([unsaved.popleft() for _ in range(len(unsaved))]))
         key = {"conversation": self.recording.conversation, "draft": self.recording.draft}
         return [
-            key | {"part": part, "checksum": crc32(data), "data": data}
+            key | {"part": part} | _packed(data)
             for part, data in enumerate(self.waiting, self.saved_parts)
         ]
+
+
+def _packed(data: bytes) -> JSONObject:
+    """A stream shrinks tenfold, which pays where it comes as fast as the disk could take it."""
+    is_large = len(data) > _WORTH_COMPRESSING
+    data = zlib.compress(data, level=1) if is_large else data
+    return {"checksum": zlib.crc32(data), "compressed": is_large, "data": data}
 
 
 class Saver:
@@ -102,18 +111,21 @@ class Saver:
                 writer = secrets.randbits(62) + 1
                 self._lease.enter_context(self._database.hold_lease(writer))
                 self._writer = writer
-            with self._database.writing() as connection:
-                connection.execute(
-                    # A commit whose answer was lost is tried again.
-                    self._database.insert(drafts).on_conflict_do_nothing(),
-                    [row | {"writer": self._writer} for rows in news.values() for row in rows],
-                )
+            self._insert([row | {"writer": self._writer} for rows in news.values() for row in rows])
         except HistoryError as error:  # The stream is still worth reading; the next save may work.
             _log.warning("could not save a running stream: %s", error)
             return
         for draft, rows in news.items():
             draft.saved_parts += len(rows)
             draft.waiting.clear()
+
+    def _insert(self, rows: list[JSONObject]) -> None:
+        # Many rows a statement: after each, this thread must wait its turn behind the fold.
+        # A row is there already if only the answer to the last commit was lost.
+        insert = self._database.insert(drafts).on_conflict_do_nothing()
+        with self._database.writing() as connection:
+            for first in range(0, len(rows), _ROWS_A_STATEMENT):
+                connection.execute(insert.values(rows[first : first + _ROWS_A_STATEMENT]))
 
     def _release_lease(self) -> None:
         self._writer = None

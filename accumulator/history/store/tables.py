@@ -1,6 +1,6 @@
 """Format 1, which docs/history-format.md describes."""
 
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -10,6 +10,7 @@ conversations = Table(
     "accumulator_conversations",
     metadata,
     Column("name", Text, primary_key=True),
+    Column("identity", BigInteger, nullable=False),
     Column("length", Integer, nullable=False),
 )
 
@@ -33,5 +34,6 @@ drafts = Table(
     Column("part", Integer, primary_key=True),
     Column("writer", BigInteger, nullable=False),
     Column("checksum", BigInteger, nullable=False),
+    Column("compressed", Boolean, nullable=False),
     Column("data", LargeBinary, nullable=False),
 )

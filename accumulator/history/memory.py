@@ -1,0 +1,84 @@
+"""What a `History` remembers of the requests that it has made, so that the next costs little.
+
+Each request begins with the one before, so only the turns since are read and replayed.
+"""
+
+import threading
+from collections import OrderedDict
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from accumulator.history.sending.prefix import UNKNOWN, closing_quote, latest_context, overlaid
+from accumulator.history.sending.replayer import Replay, Replayer
+from accumulator.history.turn import Fingerprint, Turn
+
+_MOST_CONVERSATIONS = 10_000
+_MOST_BYTES = 64 * 1024 * 1024
+
+
+class Progress(NamedTuple):
+    """How far the replay of one conversation has come."""
+
+    identity: int = 0  # A conversation that is deleted and begun again has another.
+    checkpoint: Replayer | None = None
+    latest: Fingerprint = UNKNOWN  # The system and tools that the turns last knew of.
+    handed_out: Fingerprint | None = None
+
+    @property
+    def length(self) -> int:
+        return self.checkpoint.length if self.checkpoint else 0
+
+    def advanced(self, turns: list[Turn], given: Fingerprint) -> "tuple[Progress, Replay] | None":
+        """With the turns after the checkpoint. None if that was made for another context."""
+        latest = latest_context(turns, self.latest)
+        context = overlaid(latest, given)
+        if self.checkpoint and self.checkpoint.context != context:
+            return None
+        replayer = self.checkpoint.copy() if self.checkpoint else Replayer(context)
+        checkpoint, settled = self.checkpoint, _settled(turns)
+        if settled:
+            replayer.add(turns[:settled])
+            checkpoint = replayer.checkpoint() or checkpoint
+        replayer.add(turns[settled:])
+        result = replayer.result()
+        handed_out = replace(given, quote=closing_quote(result.messages))
+        return Progress(self.identity, checkpoint, latest, handed_out), result
+
+
+def _settled(turns: list[Turn]) -> int:
+    """How many come before the last response to a user turn. Nothing more is noted on those."""
+    for index in range(len(turns) - 1, 0, -1):
+        if turns[index].role == "assistant" and turns[index - 1].role == "user":
+            return index
+    return 0
+
+
+class Memory:
+    """The progress of the conversations that were used last."""
+
+    def __init__(self) -> None:
+        self._progress: OrderedDict[str, Progress] = OrderedDict()
+        self._sizes: OrderedDict[str, int] = OrderedDict()  # Of those that have a checkpoint.
+        self._total = 0
+        self._lock = threading.Lock()
+
+    def recall(self, conversation: str) -> Progress:
+        return self._progress.get(conversation) or Progress()
+
+    def keep(self, conversation: str, progress: Progress) -> None:
+        size = progress.checkpoint.outbox.size if progress.checkpoint else 0
+        with self._lock:
+            self._progress[conversation] = progress
+            self._progress.move_to_end(conversation)
+            self._total += size - self._sizes.pop(conversation, 0)
+            self._sizes[conversation] = size
+            while self._total > _MOST_BYTES:  # What was handed out is small, so it stays.
+                oldest, size = self._sizes.popitem(last=False)
+                self._total -= size
+                self._progress[oldest] = Progress(handed_out=self._progress[oldest].handed_out)
+            if len(self._progress) > _MOST_CONVERSATIONS:
+                self._total -= self._sizes.pop(self._progress.popitem(last=False)[0], 0)
+
+    def forget(self, conversation: str) -> None:
+        self.keep(conversation, Progress())

@@ -1,0 +1,205 @@
+"""From what happened to what can be sent.
+
+The API refuses much that a conversation can hold, so replay mends it. But prompt caching
+and thinking signatures need each request to begin with the one before. So every mend is
+decided by the turns up to that point, and a later turn only adds messages. That is why
+user turns are not joined, except to put results next to their calls, and why an
+interrupted reply is always quoted in a user message, never sent as the assistant's own.
+
+Three things must reach back all the same: a summary that replaces what it covers, a
+server call that the conversation abandons, and thinking whose prefix has changed.
+
+A turn's blocks are mended by `blocks`, and put into messages by `pairing`. Once nothing
+later can change those, they move to the `outbox`, leaving stale thinking behind.
+"""
+
+from bisect import bisect_right
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple
+
+from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending import notices
+from accumulator.history.sending.blocks import sendable_blocks
+from accumulator.history.sending.ids import Ids
+from accumulator.history.sending.outbox import Outbox
+from accumulator.history.sending.pairing import Pairing
+from accumulator.history.sending.prefix import UNKNOWN, digest
+from accumulator.history.sending.schema import SYSTEM_KEYS, THINKING, is_signed_summary
+from accumulator.history.turn import Fingerprint, Turn, as_blocks
+
+_NEVER_SENT = ("refusal", "schema_enforcement_failed")
+_SERVER_GOES_ON = ("pause_turn", "tool_use", "compaction", None)
+
+
+class Change(NamedTuple):
+    """One way in which the messages differ from the turns."""
+
+    turn: int  # The turn that made it necessary, counted from 1.
+    code: str
+    detail: str
+
+
+class Replay(NamedTuple):
+    """All that the next request needs from a conversation."""
+
+    messages: list[Any]  # `Any`, so that it passes for the SDK's stable and beta parameter types.
+    changes: list[Change]
+    container: str | None  # For the request's `container`.
+    length: int  # The number of turns, for a writer's `expect`.
+
+
+class Replayer:
+    """Takes turns in order, and never changes them. `context` is the system and tools to send."""
+
+    def __init__(self, context: Fingerprint, *, with_prefixes: bool = False) -> None:
+        self.context = context
+        self.length = 0
+        self.prefixes: dict[int, str] = {}  # The digest of the messages before a thinking turn.
+        self.outbox = Outbox()
+        self._with_prefixes = with_prefixes
+        self._changes: list[Change] = []
+        self._container: str | None = None
+        self._begin_messages(Ids())
+
+    def add(self, turns: list[Turn]) -> None:
+        """An interrupted turn must come in the same call as the attempts that follow it."""
+        for index, turn in enumerate(turns):
+            self.length += 1
+            role = turn.role
+            if role == "assistant" and self._pairing.asking:  # So a request had been sent.
+                self._pairing.close_answer()
+            self._starts.append(len(self._pairing.messages))
+            if role == "assistant":
+                self._add_response(turns, index)
+            else:
+                self._add_request_turn(turn.message, role)
+
+    def checkpoint(self) -> "Replayer | None":
+        """A replayer that can go on from here, if the next turn is known to be a response."""
+        self._pairing.close_answer()
+        if self._pairing.awaits_server:
+            return None
+        self._settle()
+        return self.copy()
+
+    def copy(self) -> "Replayer":
+        """Only of a replayer whose messages are all in its outbox, as a checkpoint's are."""
+        twin = copy(self)
+        twin.outbox, twin._changes, twin.prefixes = self.outbox.copy(), self._changes.copy(), {}
+        twin._begin_messages(self._pairing.ids.copy())
+        return twin
+
+    def result(self) -> Replay:
+        self._pairing.close_answer(is_last=True)
+        self._settle()
+        detail = "left out an old cache mark, since a request may have only four"
+        messages = self.outbox.messages(partial(self._report, "cache_control", detail))
+        return Replay(messages, sorted(self._changes), self._container, self.length)
+
+    def _begin_messages(self, ids: Ids) -> None:
+        self._pairing = Pairing(ids, self._report)
+        self._starts: list[int] = []  # For each turn since, the place of its first message.
+        self._thinkers: dict[int, tuple[int, Fingerprint]] = {}  # By place: a turn and its prefix.
+
+    def _report(self, code: str, detail: str, turn: int = 0) -> None:
+        self._changes.append(Change(turn or self.length, code, detail))
+
+    def _add_request_turn(self, message: JSONObject, role: str) -> None:
+        content = message.get("content")
+        if type(content) is not str or not content or content.isspace():
+            content = self._sendable(as_blocks(content), role)
+        if role == "user":
+            self._pairing.add_user(content)
+        else:
+            options = {key: message[key] for key in SYSTEM_KEYS if key in message}
+            self._pairing.add_system({"role": role, "content": content} | options)
+
+    def _add_response(self, turns: list[Turn], index: int) -> None:
+        turn = turns[index]
+        if isinstance(container := turn.message.get("container"), dict):
+            self._container = container.get("id") or self._container
+        stop_reason = turn.message.get("stop_reason")
+        if turn.discarded:
+            self._report("replaced", "left out a failed attempt")
+        elif stop_reason in _NEVER_SENT:
+            self._report("refusal", f"left out a reply that ended in {stop_reason}")
+        elif turn.status == "complete":
+            self._add_complete(turn, stop_reason)
+        else:
+            later = (turns[after] for after in range(index + 1, len(turns)))
+            self._add_interrupted(turn, next((one for one in later if not one.discarded), None))
+
+    def _add_complete(self, turn: Turn, stop_reason: str | None) -> None:
+        content = turn.message.get("content")
+        blocks = self._sendable(as_blocks(content), "assistant")
+        if stop_reason == "pause_turn" and blocks and blocks[-1]["type"] == "text":
+            text = blocks[-1]["text"]
+            if text[-1].isspace():
+                self._report("blank_text", "trimmed the end of a paused turn, which is sent last")
+                blocks[-1] = blocks[-1] | {"text": text.rstrip()}
+        for block in blocks:
+            if block["type"] in THINKING:
+                self._thinkers[len(self._pairing.messages)] = self.length, turn.prefix or UNKNOWN
+        message = self._pairing.add_reply(blocks, turn, self.length)
+        if stop_reason not in _SERVER_GOES_ON:
+            self._pairing.abandon_server_calls()
+        if blocks and type(content) is str:
+            message["content"] = blocks[0]["text"]
+
+    def _add_interrupted(self, turn: Turn, following: Turn | None) -> None:
+        quote = notices.quote(turn)
+        # A response that was given the quote goes on from it. Any other is a retry.
+        retry = following if following and following.role == "assistant" else None
+        if retry and not (quote and (retry.prefix or UNKNOWN).quote == digest(quote)):
+            self._report("replaced", "left out an interrupted reply that a retry replaced")
+        elif quote:
+            self._report("interrupted", "quoted an interrupted reply in a user message")
+            self._pairing.add_user(quote)
+        else:
+            self._report("interrupted", "left out an interrupted reply that had no text")
+
+    def _sendable(self, blocks: list[JSONObject], role: str) -> list[JSONObject]:
+        blocks = sendable_blocks(blocks, role, self._report)
+        summary = None
+        for block in blocks:
+            if block["type"] == "compaction" and is_signed_summary(block):
+                summary = block
+        if summary:
+            self._settle()  # For what that reports.
+            self._report("compacted", "left out all that this summary stands in for")
+            self.outbox = Outbox()
+            self._begin_messages(Ids())
+            self._starts.append(0)
+            return blocks[max(at for at, block in enumerate(blocks) if block is summary) :]
+        if not blocks and role != "system":
+            self._report("empty_turn", "left out a turn that has nothing to send")
+        return blocks
+
+    def _settle(self) -> None:
+        messages, moved = self._pairing.messages, 0
+        for index, (number, then) in self._thinkers.items():
+            if then is UNKNOWN and not self._with_prefixes:
+                continue
+            of_messages = None
+            if then.messages or self._with_prefixes:
+                self.outbox.add(messages[moved:index], partial(self._report_mend, moved))
+                moved, of_messages = index, self.outbox.digest()
+            now = {
+                "messages": of_messages,
+                "system": self.context.system,
+                "tools": self.context.tools,
+            }
+            if changed := [part for part in now if getattr(then, part) not in (None, now[part])]:
+                detail = f"left out thinking, since its {' and '.join(changed)} had changed"
+                self._report("stale_thinking", detail, number)
+                blocks = messages[index]["content"]
+                messages[index]["content"] = [one for one in blocks if one["type"] not in THINKING]
+            elif of_messages:
+                self.prefixes[number] = of_messages
+        self.outbox.add(messages[moved:], partial(self._report_mend, moved))
+        self._begin_messages(self._pairing.ids)
+
+    def _report_mend(self, offset: int, index: int) -> None:
+        turn = self.length - len(self._starts) + bisect_right(self._starts, offset + index)
+        self._report("lone_surrogate", "sent U+FFFD for half of a surrogate pair", turn)
