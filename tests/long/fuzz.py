@@ -28,6 +28,7 @@ WORDS = [
     *["event: ", "data: ", "[DONE]", "\r\n", "\n\n", "\ufeff", "\\ud83d", "\\ude00", '\\"'],
     *["null", "true", "NaN", "1e999", "[]", "{}", '"incomplete":true,', '"error"', '"message"'],
 ]
+CHATTER = ("#", "INFO", "WARNING: Failed to find function")
 
 
 def fuzz(name, seconds, folder):
@@ -58,7 +59,7 @@ def passes(name, seconds, folder):
     )
     done = re.search(r"Done (\d+) runs in (\d+) second", run.stdout)
     if run.returncode or not done:
-        report = [line for line in run.stdout.splitlines() if not line.startswith(("#", "INFO"))]
+        report = [line for line in run.stdout.splitlines() if not line.startswith(CHATTER)]
         print(f"{name}: FAILED", *report[-30:], sep="\n", flush=True)
         return False
     print(f"{name}: nothing found in {int(done[1]):,} inputs and {done[2]} s", flush=True)

@@ -8,6 +8,8 @@ import base64
 import json
 import struct
 from binascii import crc32
+from codecs import BOM_UTF8
+from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
@@ -65,31 +67,31 @@ def standard_json(data):
     return value
 
 
-def standard_sse_data(data):
-    """The data of each event, read as the HTML standard says. Every event must be ended."""
-    found, lines, names = [], [], 0
-    for line in data.removeprefix(b"\xef\xbb\xbf").splitlines():
+def standard_sse(data):
+    """The events as the HTML standard reads them. Raises ValueError where we do more than it."""
+    events, fields = [], defaultdict(list)
+    for line in data.removeprefix(BOM_UTF8).splitlines():
         field, _, value = line.partition(b":")
-        names += field == b"event"
-        if names > 1:
-            raise ValueError("we take a second name for the next event")
-        if field == b"data":
-            lines.append(value.removeprefix(b" "))
-        elif not line:
-            found += [b"\n".join(lines)] if lines else []
-            lines, names = [], 0
-    if lines:
-        raise ValueError("the standard drops the last event, and we do not")
-    return found
+        if field in (b"event", b"data"):
+            fields[field].append(value.removeprefix(b" "))
+        elif field not in (b"", b"id", b"retry"):
+            raise ValueError("we look for a field further along such a line")
+        elif fields and not line:
+            event = standard_json(b"\n".join(fields[b"data"]))
+            kind = event.get("type") if isinstance(event, dict) else None
+            if not kind or [name.decode() for name in fields[b"event"]] not in ([], [kind]):
+                raise ValueError("we reconcile an event's name with its type")
+            events.append(event)
+            fields.clear()
+    if fields:
+        raise ValueError("we read a last event that has no blank line")
+    return events
 
 
 def fuzz_sse(data):
     events = events_however_chunked(SSEDecoder, data)
     with suppress(ValueError):
-        expected = [standard_json(one) for one in standard_sse_data(data)]
-        # Where the data has no type, we take the event's name for it.
-        if all(isinstance(one, dict) and one.get("type") for one in expected):
-            assert repr(events) == repr(expected)
+        assert repr(events) == repr(standard_sse(data))
 
 
 def fuzz_lines(data):
