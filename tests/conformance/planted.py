@@ -573,7 +573,7 @@ def puts_calls_last(blocks):
     return sorted(blocks, key=lambda block: block["type"] == "tool_use")
 
 
-@in_content("thinking/after-text")
+@in_content("thinking/after-a-tool-result")
 def puts_thinking_first(blocks):
     return sorted(blocks, key=lambda block: block["type"] != "thinking")
 
