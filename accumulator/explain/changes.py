@@ -40,7 +40,9 @@ class Watcher:
             return partial(self._after_first_events, accumulator.snapshot())
         if block and block.is_open and isinstance(delta, dict):
             fields = delta.keys() - {"type"}
-            if all(field in block.buffers and isinstance(delta[field], str) for field in fields):
+            grow = all(field in block.buffers and isinstance(delta[field], str) for field in fields)
+            becomes_call = delta.get("type") == "input_json_delta" and not block.is_call
+            if grow and not becomes_call:
                 lengths = {field: block.buffers[field].tell() for field in delta if field in fields}
                 return partial(self._after_pieces, block, lengths)
             citations = block.fields.get("citations")

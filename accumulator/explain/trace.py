@@ -14,6 +14,7 @@ from accumulator.fold.errors import Deviation, InvalidStream, StreamError
 from accumulator.fold.grammar import CALL_TYPES, DELTA_TARGETS
 from accumulator.live.preview import PreviewParser
 from accumulator.reading.check import Finding, finding
+from accumulator.reading.notices import Notices
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import Source, pieces
 
@@ -40,18 +41,21 @@ class Tracer(Reader):
 
     def run(self, source: Source) -> Trace:
         message, error, data = None, None, bytearray()
+        notices = Notices(self)
         try:
             with closing(pieces(source)) as stream:
                 for piece in stream:
                     data += piece if isinstance(piece, bytes) else b""
                     for _ in self.step(piece):
-                        pass
+                        notices.look()
             self._record(Step(None, None, END, None, "complete"), self.finish, is_end=True)
             message = self.finish()
         except StreamError as failure:
             message, error = failure.partial, failure
             self._record_fault(failure)
         self._close_spans()
+        for notice in notices.finish():
+            self._place(notice)
         add_wire_text(self._steps, bytes(data), self.decoder.format)
         return Trace(self._steps, self._spans, message, error)
 
@@ -157,10 +161,13 @@ class Tracer(Reader):
                 span.last = len(self._steps) - 1
             elif block.is_withdrawn or block.is_cut:
                 span.status = "cut" if block.is_cut else "withdrawn"
-            elif block.invalid_input is None:
-                span.status = "whole"
             else:
-                span.status, step = "invalid", self._steps[span.last]
-                detail = f"the input of {block.fields.get('id')!r:.60} is not a JSON object"
-                notice = Deviation("invalid_input", step.number or 0, detail, step.line)
-                step.findings.append(finding(notice))
+                span.status = "whole" if block.invalid_input is None else "invalid"
+
+    def _place(self, notice: Deviation) -> None:
+        step = self._steps[notice.event_number - 1]
+        if notice.code == "invalid_input" and step.block is not None:
+            step = self._steps[self._spans[step.block].last]  # Where the buffer was parsed.
+        step.findings.insert(
+            0, finding(notice._replace(event_number=step.number or 0, line=step.line))
+        )

@@ -110,6 +110,11 @@ def test_odd_events(junk):
     check_trace([start(), *text(0, "a")[:-1], junk, junk, stop(0), *end(), junk])
 
 
+def test_an_unknown_block_that_turns_out_to_be_a_call():
+    deltas = [delta(0, kind, partial_json="{") for kind in ("new_delta", "input_json_delta")]
+    check_trace([start(), block(0, "new"), *deltas, stop(0), *end()])
+
+
 @pytest.mark.parametrize(
     ("events", "rules"),
     [
