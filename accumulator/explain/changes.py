@@ -39,11 +39,9 @@ class Watcher:
         if not accumulator.blocks:
             return partial(self._after_first_events, accumulator.snapshot())
         if block and block.is_open and isinstance(delta, dict):
-            fields = delta.keys() - {"type"}
-            grow = all(field in block.buffers and isinstance(delta[field], str) for field in fields)
-            becomes_call = delta.get("type") == "input_json_delta" and not block.is_call
-            if grow and not becomes_call:
-                lengths = {field: block.buffers[field].tell() for field in delta if field in fields}
+            fields = [field for field in delta if field != "type"]
+            if _only_appends(block, delta, fields):
+                lengths = {field: block.buffers[field].tell() for field in fields}
                 return partial(self._after_pieces, block, lengths)
             citations = block.fields.get("citations")
             if delta.get("type") == "citations_delta" and citations and isinstance(citations, list):
@@ -92,6 +90,14 @@ class Watcher:
             if self._positions[later] < position:
                 break
             self._positions[later] -= 1
+
+
+def _only_appends(block: Block, delta: dict[str, Any], fields: list[str]) -> bool:
+    """Whether the fold has appended such a delta before, and has a buffer for all of this one."""
+    kind = str(delta.get("type"))
+    return (kind in block.routes or kind in block.unknown_deltas) and all(
+        field in block.buffers and isinstance(delta[field], str) for field in fields
+    )
 
 
 def _differences(path: ValuePath, old: Any, new: Any) -> Iterator[Change]:

@@ -110,8 +110,11 @@ def test_odd_events(junk):
     check_trace([start(), *text(0, "a")[:-1], junk, junk, stop(0), *end(), junk])
 
 
-def test_an_unknown_block_that_turns_out_to_be_a_call():
-    deltas = [delta(0, kind, partial_json="{") for kind in ("new_delta", "input_json_delta")]
+@pytest.mark.parametrize(
+    ("kind", "field"), [("input_json_delta", "partial_json"), ("compaction_delta", "content")]
+)
+def test_a_known_delta_for_a_field_that_an_unknown_one_began(kind, field):
+    deltas = [delta(0, one, **{field: "{"}) for one in ("new_delta", kind, "new_delta", kind)]
     check_trace([start(), block(0, "new"), *deltas, stop(0), *end()])
 
 
