@@ -3,6 +3,7 @@
 The SDK retries until a response begins, and never after that. We retry only after that.
 """
 
+import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from accumulator.history.turn import as_blocks
 from accumulator.live import Chunk, LiveReader
 from accumulator.wire.sources import End
 
+_MAX_DELAY = 8.0
 _PASSING_ERRORS = (
     "api_error",
     "overloaded_error",
@@ -31,7 +33,10 @@ _PASSING_ERRORS = (
 
 @dataclass
 class Attempt:
-    """A driver enters a recording and `send()`, calls `begin`, and then `read` for each piece."""
+    """A driver enters a recording and `send()`, calls `begin`, and then `read` for each piece.
+
+    The outcome is the stored turn.
+    """
 
     request: JSONObject
     send: Callable[[], Any]  # Gives the SDK's context manager for the raw response.
@@ -70,6 +75,11 @@ class Attempt:
             return True  # Nothing shows what the server did.
         seen = {block.type for block in self.recording.accumulator.blocks}
         return bool(seen & (SERVER_CALLS | SERVER_RESULTS)) or _continues_server_call(self.request)
+
+
+def back_off(first: float, attempt: int) -> float:
+    """Seconds to wait after this attempt. The jitter parts clients that were cut off together."""
+    return min(first * 2.0 ** min(attempt - 1, 64), _MAX_DELAY) * random.uniform(0.75, 1)
 
 
 def _may_pass(error: StreamError) -> bool:

@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, ClassVar, cast
 
-from anthropic import NotGiven, Timeout, not_given
+from anthropic import NotGiven, Omit, Timeout, not_given
 
 from accumulator.conversation.content import prompt_turn
 from accumulator.conversation.errors import ConversationBusy
@@ -86,7 +86,9 @@ class _Base:
     def _plan(
         self, content: Content | None, request: JSONObject, *, is_shown: bool = False
     ) -> tuple[Loop, Steps[None]]:
-        loop = Loop(self._settings, self._keywords | _checked(request), is_shown=is_shown)
+        given = (self._keywords | _checked(request)).items()
+        keywords = {key: value for key, value in given if not isinstance(value, (NotGiven, Omit))}
+        loop = Loop(self._settings, keywords, is_shown=is_shown)
         return loop, loop.steps(None if content is None else prompt_turn(content))
 
 
@@ -148,13 +150,14 @@ class Conversation(_Base):
                         raise TypeError("an async function needs AsyncConversation")
                 else:
                     with (
-                        history.recording(name, request=step.request, expect=step.expect) as turn,
+                        history.recording(name, expect=step.expect) as recording,
                         step.send() as response,
                         closing(pieces(response)) as stream,
                     ):
-                        step.begin(turn, response)
+                        step.begin(recording, response)
                         for piece in stream:
                             yield from step.read(piece)
+                    outcome = recording.turn
             except Exception as error:
                 outcome = Raised(error)
 
@@ -185,13 +188,15 @@ class AsyncConversation(_Base):
                 if self._current.ag_running:
                     raise ConversationBusy(_STILL_RUNNING)
                 await self._current.aclose()
-            self._current = driver = self._drive(steps)
+            driver: Any = self._drive(steps)
+            self._current = driver
         try:
             async for chunk in driver:
                 yield chunk
         except GeneratorExit:
             async with self._closing:
-                await driver.aclose()
+                if not driver.ag_running:  # An event loop that ends closes both at once.
+                    await driver.aclose()
             raise
         if self._current is not driver:
             raise ConversationBusy(_TAKEN_OVER)
@@ -210,21 +215,21 @@ class AsyncConversation(_Base):
                     outcome = await _without_blocking(step)
                 else:
                     async with (
-                        history.recording(name, request=step.request, expect=step.expect) as turn,
+                        history.recording(name, expect=step.expect) as recording,
                         step.send() as response,
                         aclosing(pieces_async(response)) as stream,
                     ):
-                        step.begin(turn, response)
+                        step.begin(recording, response)
                         async for piece in stream:
                             for chunk in step.read(piece):
                                 yield chunk
+                    outcome = recording.turn
             except Exception as error:
                 outcome = Raised(error)
 
 
 async def _without_blocking(call: Call) -> Any:
-    is_async = iscoroutinefunction(call.function)
-    outcome = call.outcome() if is_async else await asyncio.to_thread(call.outcome)
+    outcome = call.outcome() if call.is_async else await asyncio.to_thread(call.outcome)
     return await outcome if isawaitable(outcome) else outcome
 
 

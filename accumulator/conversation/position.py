@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import Turn, client_calls
 
 
-class Position(NamedTuple):
+@dataclass
+class Position:
     """A whole reply that ends the conversation, but for the results stored after it."""
 
     reply: Turn
     results: list[JSONObject]
+    length: int  # Of the conversation.
 
     @property
     def stop_reason(self) -> str | None:
@@ -34,7 +36,7 @@ def position(turns: Sequence[Turn]) -> Position | None:
     results: list[JSONObject] = []
     for turn in reversed(turns):
         if not _holds_only_results(turn):
-            return Position(turn, results) if _is_reply(turn) else None
+            return Position(turn, results, len(turns)) if _is_reply(turn) else None
         results[:0] = turn.blocks
     return None
 

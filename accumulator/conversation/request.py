@@ -2,15 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
-from anthropic import NotGiven, Omit
-
-from accumulator.conversation.position import awaits_first_reply
 from accumulator.fold.shapes import JSONObject
-from accumulator.history import Turn, replay
+from accumulator.history import Replay
 
 # No error code says so. These are the words of the API, of Bedrock and of llama.cpp.
 _TOO_LONG = re.compile(
@@ -18,22 +15,27 @@ _TOO_LONG = re.compile(
 )
 
 
-def next_request(turns: Sequence[Turn], keywords: Mapping[str, Any]) -> JSONObject:
-    request = {
-        key: value for key, value in keywords.items() if not isinstance(value, (NotGiven, Omit))
-    }
-    past = replay(turns, system=request.get("system") or "", tools=request.get("tools") or [])
-    request["messages"] = past.messages
+def context_of(keywords: JSONObject) -> JSONObject:
+    """What thinking is bound to, beside the messages. To a history, None would mean "unknown"."""
+    return {"system": keywords.get("system") or "", "tools": keywords.get("tools") or []}
+
+
+def request_for(keywords: JSONObject, past: Replay) -> JSONObject:
+    request = keywords | {"messages": past.messages}
     if past.container:
         given = request.setdefault("container", past.container)
         if isinstance(given, Mapping):  # It names skills.
             request["container"] = {"id": past.container, **given}
-    if not awaits_first_reply(turns):  # Asked for again and again, these would never let it end.
-        request.pop("compaction", None)
-        if choice := forced_choice(request):
-            choice.pop("name", None)
-            request["tool_choice"] = choice | {"type": "auto"}
     return request
+
+
+def for_later_round(keywords: JSONObject) -> JSONObject:
+    """Asked for in every request, a summary or a forced call would never let the turn end."""
+    keywords = {key: keywords[key] for key in keywords if key != "compaction"}
+    if choice := forced_choice(keywords):
+        choice.pop("name", None)
+        keywords["tool_choice"] = choice | {"type": "auto"}
+    return keywords
 
 
 def forced_choice(request: JSONObject) -> JSONObject | None:
@@ -76,11 +78,11 @@ class Endpoint:
             keywords["extra_body"] = {**unknown, **(request.get("extra_body") or {})}
         return messages.with_streaming_response.create(**keywords)
 
-    def counter(self, request: JSONObject) -> tuple[Any, JSONObject]:
-        """The SDK's `count_tokens`, and the part of the request that it takes."""
+    def counter(self, request: JSONObject) -> Callable[[], Any]:
+        """The SDK's `count_tokens`, with the part of the request that it takes."""
         messages = self._messages(self._client, request)
         known = _keywords(type(messages).count_tokens) - {"extra_body"}
-        return messages.count_tokens, {key: request[key] for key in request if key in known}
+        return partial(messages.count_tokens, **{k: request[k] for k in request if k in known})
 
     def _messages(self, client: Any, request: JSONObject) -> Any:
         others = request.keys() - _keywords(type(client.messages).create)

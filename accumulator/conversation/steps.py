@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, NamedTuple, TypeVar
 
 from accumulator.conversation.attempt import Attempt
@@ -16,14 +17,16 @@ class Raised(NamedTuple):
     error: Exception
 
 
-class Call(NamedTuple):
+class Call:
     """Call a function that may block, or may have to be awaited."""
 
-    function: Callable[[], Any]
+    def __init__(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> None:
+        self.is_async = iscoroutinefunction(function)
+        self._function = partial(function, *arguments, **keywords)
 
     def outcome(self) -> Any:
         try:
-            return self.function()
+            return self._function()
         except Exception as error:  # As a value: asyncio would hang on a thread's StopIteration.
             return Raised(error)
 
@@ -38,10 +41,6 @@ class Show(NamedTuple):
 
 Step = Call | Sleep | Show | Attempt  # An attempt is to be sent, and its response read.
 Steps = Generator[Step, Any, T]
-
-
-def call(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Call:
-    return Call(partial(function, *arguments, **keywords))
 
 
 def advance(steps: Steps[None], outcome: Any) -> Step | None:

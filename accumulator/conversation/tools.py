@@ -7,10 +7,9 @@ from typing import Any
 from anthropic.lib.tools import BetaAsyncRunnableToolset, BetaRunnableToolset, ToolError
 from anthropic.types.beta import BetaToolUseBlock
 
-from accumulator.conversation import steps
 from accumulator.conversation.content import result_content
 from accumulator.conversation.position import Position
-from accumulator.conversation.steps import Steps
+from accumulator.conversation.steps import Call, Steps
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import missing_result
 from accumulator.history.sending.notices import invalid_input
@@ -64,9 +63,9 @@ class Toolbox:
         try:
             if toolset := call.get("toolset_name"):
                 block = BetaToolUseBlock.construct(**call)
-                result = yield steps.call(self._toolsets[toolset].tool_result, block)
+                result = yield Call(self._toolsets[toolset].tool_result, block)
                 return {**result, **_result(call, result.get("content") or None)}
-            value = yield steps.call(self._functions[call["name"]].call, call["input"])
+            value = yield Call(self._functions[call["name"]].call, call["input"])
             return _result(call, value)
         except ToolError as error:
             return error_result(call, error.content)

@@ -1,0 +1,219 @@
+"""Which calls run, and what the model is told."""
+
+import datetime
+import json
+import threading
+
+import pytest
+from anthropic import beta_tool
+from anthropic.lib.tools import BetaBuiltinFunctionTool, BetaRunnableToolset, ToolError
+from anthropic.types import TextBlock
+
+from accumulator.serve import Reply
+from tests.conversation.support import SEARCH, asks, result, says, use
+from tests.support import call, end, start
+
+DONE = Reply.text("Done.")
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}}
+
+
+def tool_that(action):
+    def act() -> str:
+        """Act."""
+        if isinstance(action, Exception):
+            raise action
+        return action
+
+    return beta_tool(act)
+
+
+def test_each_result_is_stored_before_the_next_call_runs(world):
+    stored = []
+
+    @beta_tool
+    def weather(city: str) -> str:
+        stored.append([turn.message["content"] for turn in world.turns()[2:]])
+        return f"Snow in {city}"
+
+    world.chat(asks("Oslo", "Rome"), DONE, tools=[weather]).send()
+    assert stored == [[], [[result("Oslo")]]]
+    assert world.last_results == [result("Oslo"), result("Rome")]
+
+
+@pytest.mark.parametrize("raw", ['{"city": "Oslo"', '{"city": Oslo}', '["Oslo"]'])
+def test_invalid_json_goes_back_to_the_model_and_the_other_call_runs(world, raw):
+    good = call(1, '{"city":"Bodø"}', id="toolu_Bodo", name="weather")
+    reply = Reply([start(), *call(0, raw, name="weather"), *good, *end("tool_use")])
+    chunks = world.chat(reply, DONE).stream()
+    error = world.last_results[0]
+    assert (error["is_error"], json.loads(error["content"])) == (True, {"INVALID_JSON": raw})
+    assert [chunk.result for chunk in chunks if chunk.type == "tool-call-error"] == [error]
+    assert world.runs == ["Bodø"]
+
+
+def test_wrong_arguments_and_unknown_tools_are_errors(world):
+    declared = {"name": "declared", "input_schema": {"type": "object"}}
+    calls = [use("a"), use("b", city="Oslo", hours="x"), use("c", "clock"), use("d", "declared")]
+    world.chat(Reply.message(*calls), DONE, tools=[world.weather, declared]).send()
+    causes = ["city", "hours", "No tool 'clock' can be run here. These can: weather", "'declared'"]
+    for error, cause in zip(world.last_results, causes, strict=True):
+        assert error["is_error"] and cause in error["content"]
+    assert (world.runs, world.sent[0]["tools"][1]) == ([], declared)
+
+
+@pytest.mark.parametrize(
+    ("error", "content"),
+    [
+        (ToolError("No such city."), "No such city."),
+        (KeyError("Oslo"), "KeyError('Oslo')"),
+        (StopIteration(), "StopIteration()"),
+        (ValueError("x" * 9000), "ValueError('" + "x" * 4084),
+    ],
+    ids=["ToolError", "KeyError", "StopIteration", "long"],
+)
+def test_an_exception_is_an_error_result(world, error, content):
+    world.chat(Reply.message(use(name="act")), DONE, tools=[tool_that(error)]).send()
+    expected = {"type": "tool_result", "tool_use_id": "toolu_1", "content": content}
+    assert world.last_results == [expected | {"is_error": True}]
+
+
+def test_the_image_of_a_tool_error_is_stored_and_reaches_the_model(world):
+    tool = tool_that(ToolError([says("See:"), IMAGE]))
+    world.chat(Reply.message(use(name="act")), DONE, tools=[tool]).send()
+    assert world.turns()[2].blocks[0]["content"] == [says("See:"), IMAGE]
+    error, *rest = world.sent[1]["messages"][-1]["content"]  # The API takes only text in an error.
+    assert (error["is_error"], error["content"][0], rest[-1]) == (True, says("See:"), IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("value", "content"),
+    [
+        (None, ""),
+        ((says("a"), IMAGE), [says("a"), IMAGE]),
+        (iter([TextBlock(type="text", text="a")]), [says("a")]),
+        ({"on": datetime.date(2027, 1, 2), "n": 10**30}, f'{{"on":"2027-01-02","n":{10**30}}}'),
+        ([{"type": "cat"}], '[{"type":"cat"}]'),
+        (0, "0"),
+        ([], "[]"),
+        ("\ud83d", "\ufffd"),
+    ],
+    ids=range(8),
+)
+def test_whatever_a_tool_returns_can_be_sent(sync_world, value, content):
+    sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool_that(value)]).send()
+    assert sync_world.last_results == [
+        {"type": "tool_result", "tool_use_id": "toolu_1", "content": content}
+    ]
+
+
+def test_a_result_that_cannot_be_stored_does_not_pass_for_a_failed_call(sync_world):
+    tool = tool_that([{"type": "text", "text": object()}])
+    sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool]).send()
+    [error] = sync_world.last_results
+    assert error["is_error"] and error["content"].startswith("The tool ran, but")
+
+
+def test_a_file_may_stand_for_base64_data(sync_world, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(b"PNG")
+    image = {"type": "image", "source": IMAGE["source"] | {"data": path}}
+    sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool_that([image])]).send([image])
+    assert sync_world.sent[1]["messages"][0]["content"] == [IMAGE]
+    assert sync_world.last_results[0]["content"] == [IMAGE]
+
+
+def test_calls_of_the_server_and_of_a_model_that_declined_are_left_alone(world):
+    fallback = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+    mcp = use("mcptoolu_1", kind="mcp_tool_use", city="mcp") | {"server_name": "forecasts"}
+    reply = Reply.message(
+        use("toolu_early", city="early"),
+        fallback,
+        mcp,
+        {"type": "mcp_tool_result", "tool_use_id": "mcptoolu_1", "content": [], "is_error": False},
+        use("srvtoolu_1", kind="server_tool_use", city="server"),
+        use("toolu_Oslo", city="Oslo"),
+    )
+    world.chat(reply, DONE, tools=[world.weather, SEARCH]).send()
+    assert (world.runs, world.last_results) == (["Oslo"], [result("Oslo")])
+
+
+def test_a_gateway_may_use_an_id_again_in_a_later_reply(world):
+    world.chat(asks("Oslo"), asks("Oslo"), DONE).send()
+    assert world.runs == ["Oslo", "Oslo"]
+
+
+def test_calls_that_cannot_be_told_apart_do_not_run(sync_world):
+    reply = Reply.message(use(city="a"), use(city="b"), use("", city="c"))
+    sync_world.chat(reply, DONE).send()
+    assert ["no id of its own" in one["content"] for one in sync_world.last_results] == [True] * 3
+    assert sync_world.runs == []
+
+
+def test_approval(world):
+    def approve(call):
+        if call["input"]["city"] == "Mars":
+            raise ToolError("Only on Earth.")
+        return call["input"]["city"] == "Oslo"
+
+    world.chat(asks("Oslo", "Rome", "Mars"), DONE, approve=approve).send()
+    assert [(one["content"], one.get("is_error")) for one in world.last_results] == [
+        ("Snow in Oslo", None),
+        ("The user declined this call, so it was not run.", True),
+        ("Only on Earth.", True),
+    ]
+    assert world.runs == ["Oslo"]
+
+
+def test_an_approval_that_raises_leaves_the_call_for_later(world):
+    with pytest.raises(ZeroDivisionError):
+        world.chat(asks("Oslo"), DONE, approve=lambda call: 1 / 0).send()
+    assert world.runs == []
+    world.chat().resume()
+    assert world.runs == ["Oslo"]
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_an_approval_that_is_not_awaited_is_no_yes(world):
+    async def decline(call):
+        return False
+
+    chat = world.chat(asks("Oslo"), DONE, approve=lambda call: decline(call))
+    if world.is_async:
+        chat.send()
+    else:
+        with pytest.raises(TypeError, match="needs AsyncConversation"):
+            chat.send()
+    assert world.runs == []
+
+
+def test_a_built_in_tool_class_runs_and_never_blocks_the_event_loop(world):
+    class Memory(BetaBuiltinFunctionTool):
+        def to_dict(self):
+            return {"type": "memory_20250818", "name": "memory"}
+
+        def call(self, input):
+            return f"{input['command']} {threading.current_thread() is threading.main_thread()}"
+
+    world.chat(Reply.message(use(name="memory", command="view")), DONE, tools=[Memory()]).send()
+    assert world.last_results[0]["content"] == f"view {not world.is_async}"
+    assert world.sent[0]["tools"] == [{"type": "memory_20250818", "name": "memory"}]
+
+
+def test_a_toolset_stops_at_its_first_failure(world):
+    class Browser(BetaRunnableToolset):
+        toolset_name = "browser"
+
+        def to_dict(self):
+            return {"type": "browser_toolset_20260801"}
+
+        def call(self, context, name, input):
+            if name == "click":
+                raise ToolError("No such button.")
+            return f"did {name}"
+
+    calls = [use(name, name) | {"toolset_name": "browser"} for name in ("weather", "click", "type")]
+    world.chat(Reply.message(*calls), DONE, tools=[Browser(), world.weather]).send()
+    assert [(one["toolset_name"], one["content"]) for one in world.last_results] == [
+        ("browser", "did weather"),
+        ("browser", "No such button."),
+        ("browser", "Not executed: an earlier action in this turn failed."),
+    ]
