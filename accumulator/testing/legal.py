@@ -112,12 +112,12 @@ def _cut_last_call(draw: st.DrawFn, events: Events, body: Message) -> None:
     """Let the token limit fall inside the last call, after all the members that the body has."""
     if body.get("incomplete_content") or not body["content"]:
         return
-    if body["content"][-1]["type"] not in CALL_TYPES or not draw(st.booleans()):
+    if body["content"][-1]["type"] not in CALL_TYPES or draw(_RARELY):
         return
     for delta, _ in _inputs(events[-2:]):
         member = draw(st.sampled_from(_CUT_MEMBERS))
         delta["partial_json"] = f"{delta['partial_json'][:-1]}, {member}"
-    if draw(st.booleans()):
+    if not draw(_RARELY):
         events.pop()  # The API sends no stop for such a block.
 
 

@@ -42,9 +42,11 @@ def bodies(
             block["id"] += str(position)  # No two calls share an id.
         elif block["type"] == "fallback":
             body["model"] = block["to"]["model"]
-    if anthropic_only and content and content[-1]["type"] in CALL_TYPES:
-        # Any other reason would mean that this call was cut, and its input is whole.
-        body["stop_reason"] = "tool_use" if content[-1]["type"] == "tool_use" else "pause_turn"
+    if content and content[-1]["type"] in CALL_TYPES:
+        # What Anthropic's body holds for a call that was cut is unsettled, so it gets none.
+        reasons = ["tool_use" if content[-1]["type"] == "tool_use" else "pause_turn"]
+        reasons += [] if anthropic_only else [*CUTTING_STOP_REASONS, body["stop_reason"]]
+        body["stop_reason"] = draw(st.sampled_from(reasons))
     if body["stop_reason"] == "stop_sequence":
         body["stop_sequence"] = draw(st.sampled_from(["END", "\n\n", "。"]))
     if body["stop_reason"] == "refusal":
