@@ -33,7 +33,7 @@ Requests = dict[str, dict[str, Any]]
 # After these the next request would fare no better.
 _HOPELESS = {
     None: "",
-    401: "; name the variable that holds this server's key with --api-key-env",
+    401: "; check the key, whose variable --api-key-env names",
     404: "; check --base-url and --model",
 }
 

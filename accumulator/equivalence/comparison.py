@@ -1,6 +1,7 @@
 """The verdict on one stream and its body."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,8 +10,8 @@ from accumulator.equivalence.gaps import cache_counts, known_gaps
 from accumulator.equivalence.masks import unmasked_differences
 from accumulator.equivalence.shape import settled_differences
 from accumulator.fold.errors import StreamError
-from accumulator.reading import accumulate
-from accumulator.wire.sources import Source
+from accumulator.reading.reader import Reader
+from accumulator.wire.sources import Source, pieces
 
 
 @dataclass
@@ -56,19 +57,38 @@ def compare(
     `earlier` is another unstreamed answer to the same request, from before `body`. Where
     the two disagree, the stream is held only to what they have in common.
     """
+    for given in body, {} if earlier is None else earlier:
+        if not isinstance(given, Mapping):
+            raise TypeError(f"a body must be a dict of its JSON, not {type(given).__name__}")
     unstable = [] if earlier is None else unmasked_differences(earlier, body)[0]
+    reader = Reader()
     try:
-        folded = accumulate(stream)
+        with closing(pieces(stream)) as source:
+            for piece in source:
+                reader.feed(piece)
+        folded = reader.finish()
     except StreamError as fault:
         return Comparison(fault=fault, unstable=unstable)
     found, masked = unmasked_differences(body, folded)
-    notes = list(known_gaps(found, folded))
+    notes = [*known_gaps(found, folded), *_reservations(reader)]
     if unstable and not found and len(cache_counts(unstable)) == len(unstable):
         notes.append("The first call warmed a prompt cache; the stream equals the second body.")
         unstable = []
     elif unstable and earlier is not None:
         found = settled_differences(earlier, body, folded, unstable)
     return Comparison(found, unstable=unstable, masked=masked, notes=notes)
+
+
+def _reservations(reader: Reader) -> Iterator[str]:
+    """What the fold forgave, so that "equal" is not taken for "any client can read it"."""
+    last = reader.clues.last_value
+    if reader.decoder.format and isinstance(last, dict) and last.get("type") == "message":
+        yield "The stream is an unstreamed body, so this shows nothing about streaming."
+    elif codes := dict.fromkeys(deviation.code for deviation in reader.deviations):
+        yield (
+            f"The stream breaks the grammar, which a client may not forgive: {', '.join(codes)}."
+            " `accumulator check` says where."
+        )
 
 
 def checked_body(value: Any) -> dict[str, Any]:

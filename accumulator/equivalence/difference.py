@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enum import Enum
 from os.path import commonprefix
 from typing import Any, Literal, NamedTuple
+from unicodedata import category, normalize
 
 Path = tuple[str | int, ...]
 
@@ -42,6 +43,8 @@ class Difference(NamedTuple):
     def shown(self) -> tuple[str, str]:
         """Both values as short JSON. Long ones are cut to the part where they begin to differ."""
         expected, actual = _spelled(self.expected), _spelled(self.actual)
+        if _as_seen(expected) == _as_seen(actual):  # Such as a no-break space, or a split accent.
+            expected, actual = json.dumps(self.expected), json.dumps(self.actual)
         start = 0
         if max(len(expected), len(actual)) > _SHOWN:
             start = max(0, len(commonprefix([expected, actual])) - _CONTEXT)  # noqa: RUF071
@@ -113,6 +116,11 @@ def _is_same(one: Any, other: Any) -> bool:
 
 def _spelled(value: Any) -> str:
     return "(absent)" if value is ABSENT else json.dumps(value, ensure_ascii=False)
+
+
+def _as_seen(text: str) -> str:
+    invisible = {ord(character): None for character in set(text) if category(character) == "Cf"}
+    return normalize("NFKC", text.translate(invisible))
 
 
 def _excerpt(text: str, start: int) -> str:

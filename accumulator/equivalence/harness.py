@@ -1,9 +1,10 @@
 """Ask a server the same thing unstreamed and streamed, at temperature 0."""
 
 import os
+import re
 from base64 import b64encode
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,10 @@ from accumulator.equivalence.client import KEY_VARIABLES, origin
 from accumulator.equivalence.comparison import Comparison, checked_body
 from accumulator.equivalence.pair import Pair
 from accumulator.equivalence.redaction import Redactor
-from accumulator.fold.errors import FailedStream
+from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
 from accumulator.fold.values import encode_json
+from accumulator.reading import accumulate
+from accumulator.serve.errors import error_body, type_of
 from accumulator.wire.document import parse_document
 from accumulator.wire.sources import pieces
 
@@ -26,7 +29,12 @@ _HEADERS = {
     "connection": "close",  # llama.cpp may drop a connection that is reused after a stream.
 }
 _BAD_REQUEST = (400, 422)
-_BUSY_STATUSES, _BUSY_ERRORS = (429, 503, 529), ("overloaded_error", "rate_limit_error")
+_BUSY_STATUSES, _BUSY_ERRORS = (
+    (408, 429, 502, 503, 504, 529),
+    ("overloaded_error", "rate_limit_error"),
+)
+_PUBLIC_HEADER = re.compile(r"(?i)accept|content-type|user-agent|anthropic-|x-stainless-")
+_KEY_LIKE = re.compile(r"\S{16,}")
 
 
 class ServerError(Exception):
@@ -85,11 +93,7 @@ class _Caller:
     def __init__(self, client: "Anthropic", request: Mapping[str, Any]) -> None:
         self._client = client
         self._server = origin(str(client.base_url))
-        url = client.base_url
-        known = list(map(os.environ.get, KEY_VARIABLES))
-        if url.userinfo:  # It travels as Basic authentication.
-            basic = b64encode(f"{url.username}:{url.password}".encode()).decode()
-            known += [url.password or url.username, basic]
+        known = [key for key in _possible_keys(client) if key != request.get("model")]
         self.redactor = Redactor(request, client.default_headers, known)
 
     def body(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,8 +112,8 @@ class _Caller:
         if status in _BUSY_STATUSES:
             raise self._refusal(status, data)
         if status != 200:
-            error = {"type": "api_error", "message": str(self._refusal(status, data))}
-            return encode_json({"type": "error", "error": error})
+            error = {"type": type_of(status), "message": str(self._refusal(status, data))}
+            return encode_json(error_body(error))
         return self.redactor.stream(data)
 
     def _post(self, request: Mapping[str, Any]) -> tuple[int, bytes]:
@@ -121,7 +125,7 @@ class _Caller:
             response = self._client.post(
                 "/v1/messages",
                 cast_to=httpx2.Response,
-                body=dict(request),
+                content=encode_json(request),
                 options={"headers": _HEADERS, "follow_redirects": False},  # A key would follow.
                 stream="stream" in request,
             )
@@ -131,11 +135,17 @@ class _Caller:
             raise ServerError(f"{self._server} did not answer in time") from None
         except anthropic.APIConnectionError as error:
             cause = self.redactor.message(str(error.__cause__ or error))
-            raise ServerError(f"cannot reach {self._server}: {cause}") from None
-        try:  # A connection that drops in mid-stream leaves what came, for the fold to judge.
-            return 200, b"".join(p for p in pieces(response.iter_bytes()) if isinstance(p, bytes))
-        finally:
-            response.close()
+            is_down = isinstance(error.__cause__, httpx2.ConnectError)
+            trouble = "cannot reach" if is_down else "got no whole answer from"
+            raise ServerError(f"{trouble} {self._server}: {cause}") from None
+        with closing(response):  # A connection that drops leaves what came, for the fold to judge.
+            *chunks, end = pieces(response.iter_bytes())
+        data = b"".join(chunks)
+        timeouts = anthropic.APITimeoutError, httpx2.TimeoutException
+        if isinstance(end.cause, timeouts) and _is_incomplete(data):
+            # It was we who hung up, so the cut is no fault of the stream.
+            raise ServerError(f"{self._server} fell silent in mid-stream, past the timeout", 200)
+        return 200, data
 
     def _refusal(self, status: int, data: bytes) -> ServerError:
         with suppress(ValueError, LookupError, TypeError):
@@ -145,3 +155,25 @@ class _Caller:
 
     def _excerpt(self, data: bytes) -> str:
         return " ".join(self.redactor.message(data.decode(errors="replace")).split())[:300]
+
+
+def _possible_keys(client: "Anthropic") -> Iterator[str | None]:
+    """Gateways take keys in the URL, and in headers of any name."""
+    url = client.base_url
+    yield from map(os.environ.get, KEY_VARIABLES)
+    if url.userinfo:  # It travels as Basic authentication.
+        yield url.password or url.username
+        yield b64encode(f"{url.username}:{url.password}".encode()).decode()
+    values = re.split("[/?&=]", url.raw_path.decode())
+    for name, value in client.default_headers.items():
+        if isinstance(value, str) and not _PUBLIC_HEADER.match(name):
+            values.append(value)
+    yield from filter(_KEY_LIKE.fullmatch, values)
+
+
+def _is_incomplete(stream: bytes) -> bool:
+    try:
+        accumulate(stream)
+    except StreamError as error:
+        return isinstance(error, IncompleteStream)
+    return False

@@ -8,7 +8,7 @@ from typing import Any
 
 from accumulator.equivalence.comparison import Comparison, checked_body, compare
 from accumulator.equivalence.masks import blocks
-from accumulator.fold.errors import InvalidStream
+from accumulator.fold.errors import FailedStream, InvalidStream
 from accumulator.fold.grammar import CALL_TYPES
 from accumulator.wire.document import parse_document
 
@@ -24,9 +24,12 @@ class Pair:
 
     def compare(self) -> Comparison:
         result = compare(self.stream, self.body, earlier=self.earlier)
-        if not result.fault and self.stream.lstrip().startswith((b"{", b"[")):
-            detail = "the server answered a streamed request with JSON, not server-sent events"
-            result.fault = InvalidStream("not_streamed", detail)
+        if self.stream.lstrip().startswith((b"{", b"[")):
+            if isinstance(result.fault, FailedStream):  # An error in place of a stream.
+                result.fault = FailedStream(result.fault.error)  # It has no event and no line.
+            elif not result.fault:
+                detail = "the server answered a streamed request with JSON, not server-sent events"
+                result.fault, result.notes = InvalidStream("not_streamed", detail), []
         result.at_temperature_zero = self.request.get("temperature") == 0
         if result.differences and not result.at_temperature_zero:
             result.notes.append("Without temperature 0, a difference in content may be chance.")

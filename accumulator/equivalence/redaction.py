@@ -1,17 +1,22 @@
 """Keys stay out of reports and recordings, even when a server repeats them."""
 
+import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from accumulator.fold.errors import StreamError
 from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
 from accumulator.wire import to_sse
+from accumulator.wire.document import parse_document
 
 REDACTED = "[redacted]"
 
-_SECRET_NAME = re.compile(r"(?i)auth|key$|token$|secret|password|cookie|credential")
+_SECRET_NAME = re.compile(r"(?i)auth(?!or(?!i[sz]))|key$|token$|secret|password|cookie|credential")
 _PROMPT = ("messages", "system", "tools", "output_config")  # There a "key" is the user's data.
 _SHORTEST_IN_CONTENT = 8  # A stand-in key such as "x" or "test" would match the protocol itself.
 
@@ -26,15 +31,15 @@ class Redactor:
         texts = [value.strip() for value in values if isinstance(value, str) and value.strip()]
         secrets = {*texts, *(text.split()[-1] for text in texts)}  # Without a "Bearer" too.
         self._secrets = sorted(secrets, key=len, reverse=True)
-        self._long_secrets = [s for s in self._secrets if len(s) >= _SHORTEST_IN_CONTENT]
+        long = [secret for secret in self._secrets if len(secret) >= _SHORTEST_IN_CONTENT]
+        self._spellings = [spelling for secret in long for spelling in _spellings(secret)]
+        self._pattern = re.compile("|".join(map(re.escape, self._spellings)) or "(?!)")
 
     def message(self, text: str) -> str:
         """An error's text, in which even a short secret is hidden where it stands alone."""
+        text = self.value(text)
         for secret in self._secrets:
-            pattern = re.escape(secret)
-            if len(secret) < _SHORTEST_IN_CONTENT:
-                pattern = rf"(?<![\w-]){pattern}(?![\w-])"
-            text = re.sub(pattern, REDACTED, text)
+            text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", REDACTED, text)
         return text
 
     def request(self, request: Mapping[str, Any]) -> Any:
@@ -42,18 +47,48 @@ class Redactor:
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
-            for secret in self._long_secrets:
-                value = value.replace(secret, REDACTED)
-        elif isinstance(value, (list, tuple)):
+            return self._pattern.sub(REDACTED, value)
+        if isinstance(value, (list, tuple)):
             return list(map(self.value, value))
-        elif isinstance(value, Mapping):
+        if isinstance(value, Mapping):
             return {self.value(key): self.value(member) for key, member in value.items()}
         return value
 
     def stream(self, stream: bytes) -> bytes:
-        """The same bytes, unless a secret is spread over deltas: then, their fold in one event."""
-        for secret in self._long_secrets:
-            stream = stream.replace(encode_json(secret)[1:-1], REDACTED.encode())
+        """The same events on the same lines, so that a fault keeps its kind and its place."""
+        if not self._spellings:
+            return stream
+        lines = stream.splitlines(keepends=True)
+        events = dict(_events(lines))
+        hidden = {number: self.value(event) for number, event in events.items()}
+        self._hide_across(hidden.values())
+        for number, event in hidden.items():
+            if event != events[number]:
+                line = lines[number]
+                head, tail = line[: line.index(b"{")], line[line.rindex(b"}") + 1 :]
+                lines[number] = head + encode_json(event) + tail
+        text = b"".join(lines).decode(errors="surrogateescape")  # Comments, and broken JSON.
+        return self._checked(self.value(text).encode(errors="surrogateescape"))
+
+    def _hide_across(self, events: Iterable[dict[str, Any]]) -> None:
+        """Hide each secret that is spread over the deltas of a block, even of a cut one."""
+        strings = defaultdict(list)  # The holders of the pieces of each.
+        for event in events:
+            holder: Any = event.get("delta") or event.get("content_block")
+            for key, piece in holder.items() if isinstance(holder, dict) else ():
+                if isinstance(piece, str) and key != "type":
+                    strings[str(event.get("index")), key].append(holder)
+        for (_, key), holders in strings.items():
+            whole = "".join(holder[key] for holder in holders)
+            characters = list(whole)
+            for found in self._pattern.finditer(whole):
+                characters[found.start() : found.end()] = [REDACTED] + [""] * (len(found[0]) - 1)
+            rest = iter(characters)
+            for holder in holders:
+                holder[key] = "".join(islice(rest, len(holder[key])))
+
+    def _checked(self, stream: bytes) -> bytes:
+        """Where events span lines, a secret may be left: then, the fold in one event."""
         body: Any
         try:
             body, ending = accumulate(stream), [{"type": "message_stop"}]
@@ -62,6 +97,20 @@ class Redactor:
         if (hidden := self.value(body)) == body:
             return stream
         return to_sse([{"type": "message_start", "message": hidden}, *ending])
+
+
+def _spellings(secret: str) -> Iterable[str]:
+    """As it is, and as it stands inside JSON, such as a tool's input."""
+    escaped = json.dumps(secret)[1:-1]
+    return dict.fromkeys([escaped.replace("/", "\\/"), escaped, secret])
+
+
+def _events(lines: Iterable[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The JSON object on each line that has one, by the line's number."""
+    for number, line in enumerate(lines):
+        if (start := line.find(b"{")) >= 0:
+            with suppress(ValueError):
+                yield number, parse_document(line[start:])
 
 
 def _settings(request: Mapping[str, Any]) -> dict[str, Any]:

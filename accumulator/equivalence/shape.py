@@ -24,10 +24,16 @@ def settled_differences(
     varying = {difference.path for difference in unstable}
 
     def against(body: Body) -> Iterator[Difference]:
+        kinds, folded_kinds = _kinds(body), _kinds(folded)
+        has_other_stop = body.get("stop_reason") != folded.get("stop_reason")
         for difference in unmasked_differences(body, folded)[0]:
-            if difference.kind == "value" and difference.path in varying:
-                continue
-            if not (was_resampled and _follows_the_sample(difference, body, folded)):
+            may_vary = (difference.kind == "value" and difference.path in varying) or (
+                was_resampled
+                and _follows_the_sample(difference, kinds, folded_kinds, has_other_stop)
+            )
+            # No sample is written in no tokens; gateways often lose this count.
+            is_uncounted = difference.path == ("usage", "output_tokens") and difference.actual == 0
+            if not may_vary or (is_uncounted and folded_kinds):
                 yield difference
 
     found = _common([list(against(second)), list(against(first))])
@@ -36,14 +42,21 @@ def settled_differences(
     return sorted(found, key=lambda difference: difference.path)
 
 
-def _follows_the_sample(difference: Difference, body: Body, folded: Body) -> bool:
+def _kinds(body: Body) -> set[str]:
+    return {str(block.get("type")) for block in blocks(body)}
+
+
+def _follows_the_sample(
+    difference: Difference, kinds: set[str], folded_kinds: set[str], has_other_stop: bool
+) -> bool:
     """Whether a difference may come of the model's having written something else."""
-    kinds, folded_kinds = ({str(b.get("type")) for b in blocks(side)} for side in (body, folded))
     match difference.path:
         case ("content", _, *_) | ("incomplete_content" | "stop_details", _, *_):
             return True
         case ("stop_reason" | "stop_sequence" | "stop_details",) if difference.kind == "type":
-            return body.get("stop_reason") != folded.get("stop_reason")
+            return has_other_stop
+        case ("usage", _) if isinstance(difference.expected, str):  # Such as the service tier.
+            return False
         case ("usage", "input_tokens") if difference.kind == "value":
             return any(kind.endswith("_tool_result") for kind in kinds | folded_kinds)
         case ("stop_reason" | "stop_sequence",) | ("usage" | "container", *_) if (

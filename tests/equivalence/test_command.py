@@ -4,10 +4,13 @@ import json
 import socket
 from itertools import count
 
+import httpx2
 import pytest
 
-from accumulator.equivalence import builtin_requests
+from accumulator.equivalence import builtin_requests, check_equivalence, connect
 from accumulator.serve import ReplayServer, Reply
+from accumulator.to_events import to_events
+from accumulator.wire import to_sse
 from tests.equivalence.support import ASK, HELLO, called, run, run_against, said, two_faced
 from tests.support import WEATHER, message
 
@@ -88,6 +91,7 @@ def test_a_fault_of_the_stream_alone_exits_1(reply, code):
         ([{"choices": []}], "sent no message"),
         ([Reply.error(400, "temperature"), Reply.error(400, "no tools")], "400: no tools"),
         ([HELLO, HELLO, Reply.error(529, headers=NO_RETRY)], "answered 529"),
+        ([HELLO, HELLO, Reply.error(502, headers=NO_RETRY)], "answered 502"),
         ([HELLO, HELLO, Reply(HELLO).fail(events=3)], "overloaded_error"),
     ],
 )
@@ -95,6 +99,41 @@ def test_nothing_to_compare_exits_2(replies, words):
     with ReplayServer(replies) as server:
         outcome = run_against(server)
     assert outcome.exit_code == 2 and words in outcome.output
+
+
+@pytest.mark.parametrize(("events", "code"), [(3, 2), (99, 0)])
+def test_our_own_timeout_is_no_fault_of_the_stream(monkeypatch, events, code):
+    def answer(request):
+        def stream():
+            yield to_sse(to_events(HELLO)[:events])
+            raise httpx2.ReadTimeout("timed out")
+
+        is_streamed = json.loads(request.content).get("stream")
+        return httpx2.Response(200, content=stream() if is_streamed else json.dumps(HELLO))
+
+    def connect_to_mock(*arguments, **options):
+        mock = httpx2.Client(transport=httpx2.MockTransport(answer))
+        return connect(*arguments, **options).with_options(http_client=mock)
+
+    monkeypatch.setattr("accumulator.cli.equivalence.connect", connect_to_mock)
+    with ReplayServer() as server:
+        outcome = run_against(server)
+    assert (outcome.exit_code, "fell silent" in outcome.stdout) == (code, code == 2)
+
+
+def test_a_refused_stream_is_not_reported_as_an_event():
+    with ReplayServer([HELLO, HELLO, Reply.error(403, "no streaming")]) as server:
+        fault = only_result(run_against(server, "--json"))["fault"]
+    assert "permission_error" in fault["detail"] and "403: no streaming" in fault["detail"]
+    assert (fault["event_number"], fault["line"]) == (0, None)
+
+
+def test_a_request_may_hold_half_a_surrogate_pair():
+    request = ASK | {"system": "\ud83d"}
+    with ReplayServer(HELLO) as server, connect(server.base_url) as client:
+        assert check_equivalence(client, request).verdict == "equal"
+    assert server.requests[0].body["system"] == "\ud83d"
+    assert server.requests[0].headers["content-type"] == "application/json"
 
 
 def test_a_refused_request_does_not_end_the_run():
@@ -181,6 +220,7 @@ def test_a_recording_is_judged_again_and_never_overwritten(tmp_path):
         ([WEATHER, WEATHER.with_suffix(".json")], b"", 0, "masked: /content/0/signature"),
         (["-", WEATHER.with_suffix(".json")], WEATHER.read_bytes()[:900], 3, "incomplete"),
         ([WEATHER.with_suffix(".json"), WEATHER], b"", 2, "the stream comes first"),
+        ([WEATHER.with_suffix(".json")] * 2, b"", 0, "shows nothing about streaming"),
         ([WEATHER, "-"], b"[]", 2, "not a message"),
         ([WEATHER], b"", 2, "a STREAM and a BODY"),
         ([WEATHER.parent], b"", 2, "holds no pair"),

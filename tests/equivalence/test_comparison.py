@@ -3,6 +3,7 @@ import json
 import pytest
 
 from accumulator.equivalence import compare
+from accumulator.to_events import to_events
 from tests.equivalence.support import HELLO, called, said, thought
 from tests.support import RECORDINGS, message, needs_shared, recording_rows, sse, start, text
 
@@ -108,6 +109,7 @@ def test_another_sample_is_inconclusive(stream):
         (message(said("C"), model="model-b"), "/model"),
         (message(said("C"), usage=usage(output_tokens=7.0)), "/usage/output_tokens"),
         (message(said("C"), usage=usage(input_tokens=0)), "/usage/input_tokens"),
+        (message(said("C"), usage=usage(output_tokens=0)), "/usage/output_tokens"),
         (message(said("C"), usage={"output_tokens": 7}), "/usage/input_tokens"),
         (message(said("C", citations=None)), "/content/0/citations"),
         (message(said("C"), said("D", index=1)), "/content/1/index"),
@@ -119,6 +121,26 @@ def test_shape_is_compared_though_the_server_is_random(stream, pointer):
     first, second = (message(thought(s), said(s), called({"n": 1})) for s in "AB")
     result = compare(stream, second, earlier=first)
     assert (result.verdict, pointers(result)) == ("differs", [pointer])
+
+
+def test_another_sample_does_not_excuse_another_tier():
+    first, second, third = (
+        message(said(words), usage=usage(service_tier=tier))
+        for words, tier in [("A", "standard"), ("B", "standard"), ("C", "batch")]
+    )
+    assert pointers(compare(third, second, earlier=first)) == ["/usage/service_tier"]
+
+
+def test_a_stream_that_only_a_lenient_client_reads_is_equal_with_a_note():
+    nameless = "".join(f"data: {json.dumps(event)}\n\n" for event in to_events(HELLO)[:-1])
+    result = compare(nameless, HELLO)
+    [note] = result.notes
+    assert result.verdict == "equal" and "missing_event_name, missing_message_stop" in note
+
+
+def test_a_body_that_is_no_dict_is_refused():
+    with pytest.raises(TypeError, match="must be a dict"):
+        compare(HELLO, json.dumps(HELLO))
 
 
 def test_a_varying_counter_does_not_excuse_a_lost_space():

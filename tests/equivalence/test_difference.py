@@ -68,3 +68,16 @@ def test_mending_each_difference_gives_the_other_value(expected, actual):
         else:
             holder[last] = value
     assert exact(expected) == exact(actual)
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "shown"),
+    [
+        ("a b", "a\xa0b", ('"a b"', r'"a\u00a0b"')),
+        ("\xe9", "e\u0301", (r'"\u00e9"', r'"e\u0301"')),
+        ("a", "\ufeffa", ('"a"', r'"\ufeffa"')),
+        ("ø", "å", ('"ø"', '"å"')),
+    ],
+)
+def test_values_that_look_alike_are_shown_with_escapes(expected, actual, shown):
+    assert differences(expected, actual)[0].shown() == shown

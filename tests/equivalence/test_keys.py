@@ -10,7 +10,7 @@ from accumulator.equivalence import connect
 from accumulator.serve import ReplayServer, Reply
 from accumulator.to_events import to_events
 from accumulator.wire import to_sse
-from tests.equivalence.support import ASK, HELLO, run, run_against, said
+from tests.equivalence.support import ASK, HELLO, called, run, run_against, said
 from tests.support import message
 
 KEY = "sk-ant-made-up-for-this-test"
@@ -123,3 +123,59 @@ def test_no_secret_is_recorded_though_the_server_repeats_them_all(monkeypatch, t
     assert [secret for secret in secrets if secret in written] == []
     folded = accumulate(tmp_path / "stdin/stream.sse")  # There they were spread over deltas.
     assert folded["content"] == [said(" ".join(["[redacted]"] * 4))]
+
+
+@pytest.mark.parametrize("block", [said(f"It is {KEY}."), called({"key": KEY})])
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda events: events, None),
+        (lambda events: events[1:], "no_message_start"),
+        (lambda events: events[:-3], "incomplete"),
+        (lambda events: [*events[:-3], {"type": "error", "error": {"type": "x"}}], "failed"),
+    ],
+)
+def test_a_key_in_the_deltas_of_a_bad_stream_is_hidden_and_the_fault_is_kept(
+    monkeypatch, tmp_path, block, spoil, code
+):
+    monkeypatch.setenv("MY_KEY", KEY)
+    body = message(block)
+    events = spoil(to_events(body, fragment_size=5))
+    with ReplayServer(Reply(events, body=body)) as server:
+        outcome = run_against(server, "--api-key-env", "MY_KEY", "--record", tmp_path, "--json")
+    [result] = json.loads(outcome.stdout)["results"]
+    assert ((result["fault"] or {}).get("code"), result["differences"]) == (code, [])
+    lines = (tmp_path / "text/stream.sse").read_text().splitlines()
+    deltas = [json.loads(line[5:]).get("delta", {}) for line in lines if line.startswith("data:")]
+    joined = "".join(delta.get("text", delta.get("partial_json", "")) for delta in deltas)
+    assert len(deltas) == len(events) and "[redacted]" in joined and "made-up" not in joined
+
+
+def test_a_key_in_events_that_span_lines_is_hidden(monkeypatch, tmp_path):
+    monkeypatch.setenv("MY_KEY", KEY)
+    body = message(said(KEY))
+    stream = to_sse(to_events(body)).replace(b',"delta"', b',\ndata: "delta"')
+    with ReplayServer(Reply(stream, body=body)) as server:
+        run_against(server, "--api-key-env", "MY_KEY", "--record", tmp_path)
+    assert accumulate(tmp_path / "text/stream.sse")["content"] == [said("[redacted]")]
+
+
+def test_a_key_in_a_header_of_any_name_or_in_the_path_is_hidden():
+    def refuse(request):
+        seen = request.path, request.headers["x-vk"], request.headers["anthropic-beta"]
+        return Reply.error(403, " ".join(seen))
+
+    with ReplayServer(refuse) as server:
+        outcome = run_against(
+            *(server, "--base-url", f"{server.base_url}/a/0123456789abcdef"),
+            *("--header", f"X-VK: {KEY}", "--header", "anthropic-beta: a-long-name-2025-01-01"),
+        )
+    assert "/a/[redacted]/v1/messages [redacted] a-long-name-2025-01-01" in outcome.stdout
+
+
+def test_an_author_is_no_secret(tmp_path):
+    request = ASK | {"metadata": {"author": "Amundsen"}}
+    with ReplayServer(HELLO) as server:
+        options = "--base-url", server.base_url, "--request", "-", "--record", tmp_path
+        run("equivalence", *options, input=json.dumps(request))
+    assert "Amundsen" in (tmp_path / "stdin/request.json").read_text()
