@@ -5,7 +5,8 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from itertools import count
+from itertools import count, takewhile
+from math import inf
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -19,9 +20,11 @@ from accumulator.equivalence.redaction import Redactor
 from accumulator.fold.errors import StreamError
 from accumulator.serve import ReplayServer, Reply, Request
 from accumulator.serve.catalog import Catalog
+from accumulator.serve.reply import Ending, Head
 from accumulator.serve.saved import replayable
 
 _DEFAULT_CASE = "text/hello"
+_ERROR_TYPE = "overloaded_error"
 _HEADER = re.compile(r"([\w-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)
 _SHOWN_HEADERS = ("anthropic-version", "anthropic-beta", "user-agent")  # None holds a key.
 _SECONDS = click.FloatRange(min=0)
@@ -56,7 +59,7 @@ def header_option(help_text: str) -> Callable[[F], F]:
 @click.option("--cut-after-bytes", type=int, metavar="N", help="Drop it after N bytes.")
 @click.option("--stall-after", type=int, metavar="N", help="Fall silent after N events.")
 @click.option("--error-after", type=int, metavar="N", help="Send an error event after N events.")
-@click.option("--error-type", default="overloaded_error", show_default=True, help="Of that event.")
+@click.option("--error-type", metavar="TYPE", help=f"Of that event.  [default: {_ERROR_TYPE}]")
 @click.option("--status", type=click.IntRange(400, 599), metavar="N", help="Answer with an error.")
 @header_option("Send this header with --status, such as retry-after.")
 @click.option("--times", type=click.IntRange(min=1), metavar="N", help="Fault only N requests.")
@@ -81,8 +84,7 @@ def command(
       accumulator serve reply.sse --status 529 --times 2 &
       ANTHROPIC_BASE_URL=http://127.0.0.1:8787 python app.py
     """
-    if faults["headers"] and faults["status"] is None:
-        raise click.UsageError("--header goes with --status")
+    _refuse_idle_options(faults, times)
     catalog = _given(files) if files else _bundled()
     if is_listing:
         say(json.dumps(catalog.names) if as_json else "\n".join(catalog.names))
@@ -110,6 +112,19 @@ def command(
             time.sleep(3600)
 
 
+def _refuse_idle_options(faults: dict[str, Any], times: int | None) -> None:
+    """A fault that is asked for and never comes would let a client's test pass."""
+    given = {name for name, value in faults.items() if value not in (None, {})}
+    if "headers" in given and "status" not in given:
+        raise click.UsageError("--header goes with --status")
+    if "error_type" in given and "error_after" not in given:
+        raise click.UsageError("--error-type goes with --error-after")
+    if "status" in given and given - {"status", "headers"}:
+        raise click.UsageError("--status sends no stream, so it takes no other fault")
+    if times is not None and not given:
+        raise click.UsageError("--times goes with a fault, such as --status")
+
+
 def _bundled() -> Catalog:
     catalog = Catalog()
     for case in load_cases():
@@ -134,7 +149,11 @@ def _given(files: tuple[str, ...]) -> Catalog:
         elif streams := sorted(path.rglob("*.sse")):
             for stream in streams:
                 name = stream.relative_to(path).with_suffix("").as_posix()
-                catalog.add(name, Reply(stream.read_bytes()))
+                try:
+                    reply = Reply(stream)
+                except StreamError:  # A set of test streams may hold empty or garbled ones.
+                    reply = Reply(stream.read_bytes())
+                catalog.add(name, reply)
         else:
             raise Failure(f"{file}: holds no .sse file")
     return catalog
@@ -161,7 +180,7 @@ def _faulty(
     cut_after_bytes: int | None,
     stall_after: int | None,
     error_after: int | None,
-    error_type: str,
+    error_type: str | None,
     status: int | None,
     headers: dict[str, str],
 ) -> Reply:
@@ -172,7 +191,7 @@ def _faulty(
     if stall_after is not None:
         reply = reply.stall(events=stall_after)
     if error_after is not None:
-        reply = reply.fail(error_type, events=error_after)
+        reply = reply.fail(error_type or _ERROR_TYPE, events=error_after)
     if cut_after is not None:
         reply = reply.cut(events=cut_after)
     if cut_after_bytes is not None:
@@ -185,10 +204,11 @@ def _show(request: Request, reply: Reply, name: str | None, as_json: bool) -> No
     with suppress(ValueError):
         body = Redactor(request.body, request.headers).request(request.body)
         is_streamed = request.is_streamed
+    status = _status(reply, is_streamed and not request.counts_tokens)
     if as_json:
         headers = {k: v for k, v in request.headers.items() if k in _SHOWN_HEADERS}
         line = {"method": request.method, "path": request.path, "headers": headers, "body": body}
-        say_json(line | {"reply": name, "status": reply.status}, one_line=True)
+        say_json(line | {"reply": name, "status": status}, one_line=True)
         return
     asked = ""
     if body is not None:
@@ -196,5 +216,11 @@ def _show(request: Request, reply: Reply, name: str | None, as_json: bool) -> No
         last = messages[-1] if isinstance(messages, list) and messages else None
         content = last.get("content") if isinstance(last, dict) else last
         asked = f" {body.get('model')!r:.60} {content!r:.60}{' streamed' * is_streamed}"
-    answer = name if reply.status == 200 and name else reply.status
+    answer = name if status == 200 and name else status or "no answer"
     say(f"{request.method} {request.path}{asked} -> {answer}")
+
+
+def _status(reply: Reply, is_streamed: bool) -> int | None:
+    """What the client gets: unstreamed, a fault of the stream is an error or no answer."""
+    steps = takewhile(lambda step: step not in (Ending.HANG_UP, inf), reply.steps(is_streamed))
+    return next((step.status for step in steps if isinstance(step, Head)), None)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
+from accumulator.equivalence.redaction import Redactor
 from accumulator.serve.reply import Reply
 from accumulator.serve.request import Request
 
@@ -60,4 +61,4 @@ def unused_name(name: str, taken: Mapping[str, object]) -> str:
 
 def _question(request: Mapping[str, Any]) -> str:
     asked = {key: value for key, value in request.items() if key not in _NOT_OF_THE_QUESTION}
-    return json.dumps(asked, sort_keys=True)
+    return json.dumps(Redactor(asked, {}).request(asked), sort_keys=True)  # As it is recorded.

@@ -64,14 +64,16 @@ class Reply:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.status = status
-        self._headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self._headers = {name.lower(): str(value) for name, value in (headers or {}).items()}
         self._stream: bytes | None = None
         self._body = body
         self._pace: tuple[float, int | None] | None = None
         self._faults: tuple[_Fault, ...] = ()
         if isinstance(source, Path):
             source = replayable(source.read_bytes())
-        if isinstance(source, Mapping):
+        if isinstance(source, Mapping) and body is not None:
+            self._stream = to_sse(to_events(source))
+        elif isinstance(source, Mapping):
             self._body = source
         elif isinstance(source, str):
             self._stream = source.encode("utf-8", "surrogatepass")

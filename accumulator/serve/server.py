@@ -111,7 +111,7 @@ class ReplayServer:
                 pass
         except OSError:
             pass  # The client has gone.
-        except h11.LocalProtocolError as error:  # A reply has headers that HTTP does not allow.
+        except (h11.LocalProtocolError, UnicodeError) as error:  # A reply has a bad header.
             self._failure = self._failure or error
         finally:
             with self._lock:

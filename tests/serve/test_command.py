@@ -12,6 +12,8 @@ from accumulator import FailedStream, IncompleteStream, accumulate
 from accumulator.cli import main
 from accumulator.conformance.cases import load_case
 from accumulator.equivalence.pair import Pair
+from accumulator.serve import Reply, Request
+from accumulator.serve.catalog import Catalog
 from tests.support import WEATHER, end, message, sse, start, text
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
@@ -83,6 +85,40 @@ def test_faults_in_mid_stream(arguments, ending):
     with serving(WEATHER, *arguments) as (client, _), pytest.raises(ending) as raised:
         accumulate(client.messages.create(**ASK, stream=True))
     assert raised.value.partial["content"][0]["thinking"] == "A coat depends"
+
+
+@pytest.mark.parametrize(("fault", "status"), [("--error-after", 529), ("--cut-after", None)])
+def test_the_log_has_the_status_that_the_client_got(fault, status):
+    with serving(WEATHER, fault, 2, "--json") as (client, output):
+        with pytest.raises(anthropic.APIError) as raised:
+            client.with_options(max_retries=0).messages.create(**ASK)
+        logged = json.loads(output.readline())["status"]
+    assert logged == getattr(raised.value, "status_code", None) == status
+
+
+def test_a_recorded_request_is_known_though_its_secret_was_not_recorded():
+    catalog = Catalog()
+    catalog.add("other", Reply.text("Other"))
+    recorded = ASK | {"mcp_servers": [{"authorization_token": "[redacted]"}]}
+    catalog.add("recorded", Reply.text("Recorded"), request=recorded)
+    sent = json.dumps(recorded).replace("[redacted]", "token-of-the-test").encode()
+    assert catalog.choose(Request("POST", "/v1/messages", {}, sent))[0] == "recorded"
+
+
+def test_a_stream_in_a_directory_is_read_as_it_is_alone(tmp_path):
+    (tmp_path / "a.sse").write_bytes(WEATHER.read_bytes().decode().encode("utf-16"))
+    (tmp_path / "empty.sse").touch()
+    with serving(tmp_path) as (client, _):
+        assert accumulate(client.messages.create(**ASK, stream=True)) == accumulate(WEATHER)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["--header a:b", "--error-type api_error", "--times 1", "--status 429 --cut-after 0"],
+)
+def test_an_option_that_would_do_nothing_is_refused(options):
+    result = CliRunner().invoke(main, ["serve", "--list", *options.split()])
+    assert result.exit_code == 2 and f"Error: {options.split()[0]} " in result.stderr
 
 
 def test_the_names_are_listed():

@@ -146,3 +146,15 @@ def test_a_converted_stream_keeps_its_ending(last, code, tmp_path):
     with pytest.raises(StreamError) as raised:
         accumulate(played(reply)[1])
     assert (raised.value.code, raised.value.partial["content"][0]["text"]) == (code, "Hel")
+
+
+def test_a_body_may_be_streamed_while_another_is_sent_unstreamed():
+    other = message({"type": "text", "text": "Other"})
+    reply = Reply(BODY, body=other)
+    assert accumulate(played(reply)[1]) == BODY
+    assert json.loads(played(reply, is_streamed=False)[1][0]) == other
+
+
+def test_a_header_may_be_a_number():
+    head = next(Reply.error(429, headers={"retry-after": 1}).steps(is_streamed=False))
+    assert head.headers["retry-after"] == "1"
