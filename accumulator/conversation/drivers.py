@@ -2,97 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
-from inspect import isawaitable, iscoroutinefunction
-from typing import Any, ClassVar, cast
+from inspect import isawaitable
+from typing import Any, cast
 
-from anthropic import NotGiven, Omit, Timeout, not_given
-
-from accumulator.conversation.content import prompt_turn
+from accumulator.conversation.base import BaseConversation, Content
 from accumulator.conversation.errors import ConversationBusy
-from accumulator.conversation.loop import Loop, Settings
-from accumulator.conversation.request import Endpoint
+from accumulator.conversation.loop import Loop
 from accumulator.conversation.steps import Call, Raised, Show, Sleep, Steps, advance
-from accumulator.conversation.tools import Toolbox
-from accumulator.fold.shapes import JSONObject, Message
-from accumulator.history import AsyncHistory, History
+from accumulator.fold.shapes import Message
 from accumulator.live import Chunk
 from accumulator.wire.sources import pieces, pieces_async
-
-Content = str | Iterable[Any]  # Text, or the blocks of a user message.
 
 _STILL_RUNNING = "another call of this conversation is still running"
 _TAKEN_OVER = "a later call of this conversation interrupted this one"
 
 
-class _Base:
-    _is_async: ClassVar[bool]
-
-    def __init__(
-        self,
-        client: Any,
-        history: History | AsyncHistory,
-        name: str,
-        *,
-        model: str,
-        max_tokens: int,
-        tools: Iterable[Any] = (),
-        approve: Callable[[JSONObject], object] | None = None,
-        stream: bool = True,
-        max_rounds: int = 25,
-        max_retries: int = 2,
-        retry_delay: float = 0.5,
-        retry_server_calls: bool = False,
-        timeout: float | Timeout | NotGiven | None = not_given,
-        token_budget: int | None = None,
-        **request: Any,
-    ) -> None:
-        endpoint, toolbox = Endpoint(client), Toolbox(tools)
-        if not isinstance(history, (History, AsyncHistory)):
-            raise TypeError(f"a conversation needs a History, not {type(history).__name__}")
-        if max_rounds < 1 or max_retries < 0 or retry_delay < 0:
-            raise ValueError("max_rounds must be positive, and the retry options not negative")
-        if self._is_async:
-            if not endpoint.is_async:
-                raise TypeError("AsyncConversation needs an async client, such as AsyncAnthropic")
-            history = AsyncHistory(history) if isinstance(history, History) else history
-        elif endpoint.is_async or isinstance(history, AsyncHistory):
-            raise TypeError("an async client or an AsyncHistory needs AsyncConversation")
-        elif any(iscoroutinefunction(tool.call) for tool in toolbox.runnable.values()):
-            raise TypeError("an async tool needs AsyncConversation")
-        self._settings = Settings(
-            endpoint,
-            history,
-            name,
-            toolbox,
-            approve,
-            max_rounds,
-            max_retries,
-            retry_delay,
-            retry_server_calls,
-            token_budget,
-        )
-        self._keywords = _checked(request) | {
-            "model": model,
-            "max_tokens": max_tokens,
-            "tools": toolbox.definitions or not_given,
-            "stream": stream,
-            "timeout": timeout,
-        }
-        self._current: Any = None  # The driver of the latest call.
-        self._closing = asyncio.Lock()
-
-    def _plan(
-        self, content: Content | None, request: JSONObject, *, is_shown: bool = False
-    ) -> tuple[Loop, Steps[None]]:
-        given = (self._keywords | _checked(request)).items()
-        keywords = {key: value for key, value in given if not isinstance(value, (NotGiven, Omit))}
-        loop = Loop(self._settings, keywords, is_shown=is_shown)
-        return loop, loop.steps(None if content is None else prompt_turn(content))
-
-
-class Conversation(_Base):
+class Conversation(BaseConversation):
     """A conversation with a model, kept in `history` under `name`.
 
     `tools` are the SDK's tool objects, which are run, and plain dicts, which are only passed on.
@@ -162,7 +89,7 @@ class Conversation(_Base):
                 outcome = Raised(error)
 
 
-class AsyncConversation(_Base):
+class AsyncConversation(BaseConversation):
     """`Conversation` for asyncio. A tool or an `approve` that is not async runs in a thread."""
 
     _is_async = True
@@ -231,9 +158,3 @@ class AsyncConversation(_Base):
 async def _without_blocking(call: Call) -> Any:
     outcome = call.outcome() if call.is_async else await asyncio.to_thread(call.outcome)
     return await outcome if isawaitable(outcome) else outcome
-
-
-def _checked(request: JSONObject) -> JSONObject:
-    if taken := request.keys() & {"messages", "tools"}:
-        raise TypeError(f"{min(taken)} cannot be given here: the conversation supplies them")
-    return request

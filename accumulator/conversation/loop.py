@@ -152,7 +152,7 @@ class Loop:
 
     def _answer_calls(self, at: Position) -> Steps[None]:
         for call in at.unanswered:
-            result = self._settings.toolbox.objection(call, at) or (yield from self._run(call))
+            result = self._settings.toolbox.objection(call, at) or (yield from self._run(call, at))
             # Without `expect`: the result of a call that has run is kept, whoever else has written.
             message = {"role": "user", "content": [result]}
             turn = yield Call(self._history.append, self._name, message)
@@ -162,13 +162,13 @@ class Loop:
             at.length += 1
             yield Show(ToolResultChunk(call["id"], call["name"], result))
 
-    def _run(self, call: JSONObject) -> Steps[JSONObject]:
+    def _run(self, call: JSONObject, at: Position) -> Steps[JSONObject]:
         try:
             if (approve := self._settings.approve) and not (yield Call(approve, call)):
                 raise ToolError("The user declined this call, so it was not run.")
         except ToolError as refusal:
             return error_result(call, refusal.content)
-        if not (yield Call(self._history.begin_call, self._name, call["id"])):
+        if not (yield Call(self._history.begin_call, self._name, call["id"], expect=at.length)):
             raise ConversationBusy(f"another process has just begun the call {call['id']!r}")
         return (yield from self._settings.toolbox.run(call))
 

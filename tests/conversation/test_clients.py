@@ -108,6 +108,8 @@ def test_a_wrong_set_up_is_named_at_once(sync_world):
     ]:
         with pytest.raises(error, match=cause):
             world.chat(**options)
+    with pytest.raises(TypeError, match="approve cannot be given here"):
+        world.chat().send(approve=lambda call: False)
     with pytest.raises(TypeError, match="needs an async client"):
         AsyncConversation(world.client, world.history, "trip", **REQUEST)
     for history in AsyncHistory(world.history), "chat.db":

@@ -161,6 +161,15 @@ def test_a_call_that_another_process_has_begun_is_not_run(world):
     assert world.runs == []
 
 
+def test_a_call_does_not_run_if_the_conversation_went_on_while_it_awaited_approval(world):
+    def approve(call):
+        return world.history.append("trip", {"role": "user", "content": "Never mind."})
+
+    with pytest.raises(ConversationMoved):
+        world.chat(asks("Oslo"), approve=approve).send()
+    assert world.runs == []
+
+
 def test_a_result_is_kept_though_another_writer_came_first(world):
     @beta_tool
     def weather(city: str) -> str:
