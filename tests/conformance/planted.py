@@ -9,7 +9,7 @@ import html
 import json
 import re
 import unicodedata
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import NamedTuple
 
 from accumulator import FailedStream, IncompleteStream, InvalidStream, StreamError, accumulate
@@ -710,6 +710,61 @@ def believes_the_first_total(first, second, *later):
 # Repairing tool input
 
 
+def as_cumulative(events, field):
+    """Takes a piece that begins with everything before it for the whole so far."""
+    known = ""
+    for event in events:
+        if field in event.get("delta", {}):
+            event["delta"][field] = event["delta"][field].removeprefix(known)
+            known += event["delta"][field]
+        yield event
+
+
+@in_events("tools/piece-repeats-the-input-so-far")
+def guesses_that_input_is_cumulative(events):
+    return as_cumulative(events, "partial_json")
+
+
+@in_events("thinking/piece-repeats-the-thinking-so-far")
+def guesses_that_thinking_is_cumulative(events):
+    return as_cumulative(events, "thinking")
+
+
+@in_any_value("tools/line-ends-and-entities")
+def normalises_line_ends_in_arguments(key, value):
+    return value.replace("\r\n", "\n") if isinstance(value, str) else value
+
+
+@in_any_value("tools/timestamps")
+def respells_timestamps_in_arguments(key, value):
+    return re.sub(r"(?<=:\d\d)Z$", "+00:00", value) if isinstance(value, str) else value
+
+
+@in_any_value("tools/only-argument-is-named-input")
+def unwraps_a_lone_input(key, value):
+    return value.get("input", value) if key == "input" else value
+
+
+@in_content("thinking/two-redacted")
+def keeps_one_redacted_block(content):
+    return unique(content, lambda block: block["type"] == "redacted_thinking" or block)
+
+
+@in_content("server-tools/two-searches")
+def keeps_one_search_result(content):
+    return unique(content, lambda block: "tool_use_id" in block or block)
+
+
+@in_content("compaction/after-other-blocks")
+def drops_what_precedes_a_compaction(content):
+    return dropwhile(lambda block: block["type"] != "compaction", content)
+
+
+@in_text("errors/only-a-word")
+def looks_for_errors_anywhere(sse):
+    return refuse("an error") if '"error"' in sse else sse
+
+
 @in_broken_input("broken-input/unclosed-string", "advisory")
 def takes_broken_input_for_none(raw):
     return {}
@@ -723,6 +778,21 @@ def closes_a_cut_string(raw):
 @in_broken_input("broken-input/max-tokens-in-a-number", "advisory")
 def closes_a_cut_object(raw):
     return json.loads(raw + "}")
+
+
+@in_broken_input("broken-input/half-a-number")
+def runs_with_half_a_number(raw):
+    return json.loads(raw + "}")
+
+
+@in_broken_input("broken-input/half-a-string")
+def runs_with_half_a_string(raw):
+    return json.loads(raw + '"}')
+
+
+@in_body("broken-input/max-tokens-is-reported")
+def asks_to_run_a_cut_call(body):
+    body["stop_reason"] = "tool_use"
 
 
 @in_broken_input("broken-input/single-quotes", "advisory")

@@ -58,7 +58,13 @@ def test_only_anthropics_word_or_real_traffic_makes_a_case_required():
 
 def test_no_required_body_depends_on_a_choice_of_ours():
     for case in CASES:
-        if case.level == "required" and case.ending == "complete":
+        if case.level != "required" or case.ending != "complete":
+            continue
+        if case.subject == "broken-input":  # What must not happen is settled; what must is not.
+            bodies = [answer.message for answer in case.accepted if answer.message]
+            assert any(body["content"][-1].get("input") == {} for body in bodies), case.name
+            assert len(bodies) < len(case.accepted), case.name
+        else:
             assert not check(case.stream), case.name
             assert "INVALID_JSON" not in exact(case.message), case.name
 

@@ -54,7 +54,7 @@ def test_the_case_that_a_step_shows_breaks_the_step_before(number):
 
 
 def test_step_5_folds_every_stream_that_goes_well():
-    whole = [case for case in REQUIRED if case.ending == "complete"]
+    whole = [case for case in REQUIRED if case.message and not case.also_accept]
     assert len(passed(STEPS[4], whole)) == len(whole)
 
 
