@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
@@ -163,6 +164,12 @@ def _check_call(options: _Options, adapters: int) -> None:
     chosen = options.patterns or options.excluded or options.folders or options.known_failures
     if options.fuzz and chosen:
         raise click.UsageError("--fuzz makes its own cases, so it takes no list or filter of them")
+    source = click.get_current_context().get_parameter_source
+    for name in "examples", "seed", "save":
+        if not options.fuzz and source(name) is not ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name} needs --fuzz")
+    if options.install and not options.peers:
+        raise click.UsageError("--install needs --peer NAME")
 
 
 def _own(command: str, options: _Options) -> tuple[Run, Launch]:

@@ -31,6 +31,10 @@ class Crash(Exception):
     """The adapter gave no answer. The message says why, and what it printed last."""
 
 
+class _Noise(Exception):
+    """A line is no answer. If it may have been meant for one, the message says what is amiss."""
+
+
 class Launch(NamedTuple):
     """How to start an adapter. A command that is one string goes to the shell."""
 
@@ -150,10 +154,10 @@ class _Process:
     def _read_answers(self, pipe: IO[bytes]) -> None:
         with pipe:
             while line := pipe.readline(_LONGEST_LINE):
-                if answer := _answer_in(line):
-                    self._answers.put(answer)
-                else:
-                    self._keep("stdout", line)
+                try:
+                    self._answers.put(_answer_in(line))
+                except _Noise as why:
+                    self._keep(f"stdout ({why})" if why.args else "stdout", line)
         self._is_silent = True
         self._answers.put(None)
 
@@ -162,28 +166,34 @@ class _Process:
             while line := pipe.readline(_LONGEST_LINE):
                 self._keep("stderr", line)
 
-    def _keep(self, pipe_name: str, line: bytes) -> None:
+    def _keep(self, label: str, line: bytes) -> None:
         if text := line[:_KEPT_BYTES].decode(errors="replace").rstrip():
-            self.noise.append(f"{pipe_name}: {text}")
+            self.noise.append(f"{label}: {text}")
 
 
-def _answer_in(line: bytes) -> Answer | None:
+def _answer_in(line: bytes) -> Answer:
     """The answer on this line, even if noise that lacks a line end runs into it."""
     before, brace, rest = line.partition(b"{")
-    if before.strip() and before.endswith((b" ", b":", b"=")):  # A label: this is a log line.
-        return None
+    is_labelled = before.strip() and before.endswith((b" ", b":", b"="))  # As a log line is.
+    if not brace or is_labelled:
+        raise _Noise
     try:
         # Not our strict parser: a body that holds NaN is a wrong answer, but an answer.
         found: Answer = json.loads((brace + rest).decode(errors="replace"))
     except (ValueError, RecursionError):
-        return None
+        raise _Noise("cannot be read as one line of JSON") from None
     # Typed languages tend to write every field of a struct, so an empty one says nothing.
-    answer = {key: found[key] for key in _ANSWER_KEYS if found.get(key) not in (None, "", False)}
-    if not answer and len(empty := found.keys() & _ANSWER_KEYS) == 1:
-        answer = {key: found[key] for key in empty}
-    if len(answer) != 1 or found.keys() & _NOISE_KEYS or isinstance(answer.get("message"), str):
-        return None
-    return answer | ({"case": found["case"]} if found.get("case") else {})
+    given = found.keys() & _ANSWER_KEYS
+    keys = {key for key in given if found[key] not in (None, "", False)} or given
+    if len(keys) != 1:
+        raise _Noise('an answer has one of "message", "error" and "skip"')
+    if telltales := found.keys() & _NOISE_KEYS:
+        raise _Noise(f'taken for a log line, because of its "{min(telltales)}"')
+    if keys == {"message"} and isinstance(found["message"], str):
+        raise _Noise('taken for a log line, because its "message" is a string')
+    return {key: found[key] for key in keys} | (
+        {"case": found["case"]} if found.get("case") else {}
+    )
 
 
 def _cause(code: int | None, timeout: float) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import pytest
 
-from accumulator.conformance.cases import Case, load_cases
+from accumulator.conformance.cases import Case, CaseError, load_cases
 from accumulator.conformance.judge import Verdict, judge
 from accumulator.conformance.minimal import events_of
 from accumulator.conformance.results import Result
@@ -32,7 +32,10 @@ def chosen_cases(
     """The cases that the arguments of the `conformance` mark choose."""
     folders = [cases] if isinstance(cases, (str, Path)) else cases
     excluded = [exclude] if isinstance(exclude, str) else list(exclude)
-    return select(load_cases(*folders), patterns, excluded, level)
+    try:
+        return select(load_cases(*folders), patterns, excluded, level)
+    except CaseError as error:
+        raise pytest.Collector.CollectError(f"the conformance mark: {error}") from None
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,22 @@ def test_a_crash_costs_one_case(fault, cause):
     assert code == 1
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("json.dumps(body)", 'an answer has one of "message"'),
+        ("json.dumps(answer | {'error': 'both'})", 'an answer has one of "message"'),
+        ("json.dumps({'error': 'cut', 'type': 'ValueError'})", 'because of its "type"'),
+        ("json.dumps({'message': json.dumps(body)})", 'its "message" is a string'),
+        ("repr(answer)", "cannot be read as one line of JSON"),
+    ],
+)
+def test_a_near_miss_at_an_answer_is_explained(line, cause):
+    done = conform("--command", scripted(f"print({line}); sys.exit()"))
+    assert done.exit_code == 2
+    assert cause in done.stderr
+
+
 def test_an_adapter_may_leave_after_each_answer():
     assert statuses("print(json.dumps(answer)); sys.exit()") == ["pass"] * 3
 

@@ -8,7 +8,7 @@ import pytest
 
 from accumulator import accumulate
 from accumulator.conformance import load_case
-from accumulator.conformance.trial import Trial
+from accumulator.conformance.trial import Trial, chosen_cases
 from accumulator.serve import Reply
 from tests.conformance.running import ADVISORY, CUT, HELLO, TWO
 
@@ -58,6 +58,11 @@ def test_failures(name, fold, options, outcome, words):
     with pytest.raises(outcome.Exception, match=words) as raised:
         Trial(load_case(name)).check(fold, **options)
     assert raised.type is outcome.Exception
+
+
+def test_a_misspelt_mark_names_its_cause():
+    with pytest.raises(pytest.Collector.CollectError, match="did you mean 'text/hello'"):
+        chosen_cases("text/helo")
 
 
 def test_the_replay_server_fixture(replay_server):
