@@ -6,6 +6,7 @@ an easier test: ids, usage and the stop reason go unchecked.
 """
 
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 from accumulator.conformance.cases import Case
@@ -13,6 +14,7 @@ from accumulator.conformance.judge import Verdict, judge
 from accumulator.fold.shapes import JSONObject
 
 _DISCARDED = ("refusal", "schema_enforcement_failed")
+_UNKNOWN_FIELDS = "unknown/block-field"
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # Leaving one of these out of a request means the same as sending it.
 _DEFAULTS: list[tuple[str, Any]] = [
@@ -26,6 +28,8 @@ def why_not_echoed(case: Case) -> str | None:
     """Why a framework may rightly change this turn when a user's message follows it."""
     if case.message is None:
         return None
+    if case.name == _UNKNOWN_FIELDS:
+        return "the API refuses a field that it does not know, so a framework may drop it"
     blocks = _as_sent(_blocks(case.message))["content"]
     if case.message.get("stop_reason") in _DISCARDED:
         return "a refused turn is not sent back"
@@ -63,7 +67,12 @@ def _blocks(turn: JSONObject) -> list[Any]:
 
 def _as_sent(blocks: list[Any]) -> JSONObject:
     """One spelling for the requests that mean the same."""
-    return {"content": [_without_defaults(block) for block in blocks if not _is_blank(block)]}
+    kept: list[Any] = []
+    for block in filterfalse(_is_blank, blocks):
+        if isinstance(block, dict) and block.get("type") == "compaction":
+            kept.clear()  # The summary stands for all that came before it.
+        kept.append(_without_defaults(block))
+    return {"content": kept}
 
 
 def _is_blank(block: Any) -> bool:

@@ -31,6 +31,8 @@ def faults_in(result: Result) -> list[str]:
     if not result.differences:
         is_whole = result.case.ending == "complete"
         return [_refusal(result.verdict.reason) if is_whole else _acceptance(result.case)]
+    if result.case.subject == "broken-input" and "input" in result.differences[0].path:
+        return ["Makes arguments out of broken tool input"]
     expected, actual = result.block_types()
     if expected != actual:
         return _misplaced_blocks(Counter(expected), Counter(actual))

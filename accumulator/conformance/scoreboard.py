@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from accumulator.conformance.cases import Case, load_cases
@@ -51,7 +51,7 @@ def build(names: Sequence[str], cases: Sequence[Case]) -> str:
             session = sessions[name] = stack.enter_context(open_session(peer.launch()))
             results = list(map(session.run, cases))
             runs.append(Run(name, "", peer.versions(), session.is_echoed, results))
-        faults = _without_repeats(_distinct_faults(runs, sessions))
+        faults = list(_without_repeats(_distinct_faults(runs, sessions)))
     sections = _totals(runs), _by_subject(runs), _faults(runs, faults)
     lines = [_INTRODUCTION.format(total=len(cases)), *(line for part in sections for line in part)]
     return "\n".join(lines).encode(errors="backslashreplace").decode()
@@ -59,36 +59,58 @@ def build(names: Sequence[str], cases: Sequence[Case]) -> str:
 
 def _distinct_faults(runs: Sequence[Run], sessions: dict[str, Session]) -> Iterator[Fault]:
     """Only required cases count: the rest test preferences."""
-    failures: dict[str, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
+    failures: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         for result in run.results:
             for title in faults_in(result) if result.fails_run else ():
-                failures[title][run.name].append(result.case)
+                failures[title][run.name].append(result)
     for title, by_peer in failures.items():
-        while by_peer:  # Peers share a stream where one shows the fault in all of them.
-            name, cases = next(iter(by_peer.items()))
-            fault = _shrunk(title, cases, sessions[name])
-            for other in list(by_peer):
-                result = sessions[other].run(fault.case)
-                if other == name or title in faults_in(result):
-                    fault.results[other] = result
-                    del by_peer[other]
-            yield fault
+        while by_peer:  # Peers share a stream where one case shows the fault in all of them.
+            case = min(next(iter(by_peer.values())), key=_obscurity).case
+            peers = {name: sessions[name] for name in by_peer}
+            yield (fault := _shrunk(title, case, peers))
+            by_peer = {name: by_peer[name] for name in by_peer if name not in fault.results}
 
 
-def _without_repeats(faults: Iterable[Fault]) -> list[Fault]:
-    """One fault may lose several fields of a case, or refuse several cases on the same point."""
-    firsts: dict[tuple[str, ...], Fault] = {}
-    for fault in faults:
+def _obscurity(result: Result) -> tuple[bool, int, int]:
+    """The best witness is everyday traffic, shows no other fault, and is short."""
+    is_invented = result.case.subject in ("unknown", "order")
+    return is_invented, len(faults_in(result)), len(result.case.sse)
+
+
+def _shrunk(title: str, case: Case, sessions: dict[str, Session]) -> Fault:
+    """The fault of the first peer, and of each other that shows it on the same case."""
+
+    def is_shown(name: str, case: Case) -> bool:
+        return title in faults_in(sessions[name].run(case))
+
+    first, *others = sessions
+    names = [first, *(name for name in others if is_shown(name, case))]
+    smallest = minimal(case, lambda smaller: all(is_shown(name, smaller) for name in names))
+    return Fault(title, smallest, {name: sessions[name].run(smallest) for name in names})
+
+
+def _without_repeats(faults: Iterable[Fault]) -> Iterator[Fault]:
+    """One cause may lose several fields of a stream, or refuse several cases on the same point.
+
+    So a peer is left out of a fault if its point, or another fault in its stream, is listed.
+    """
+    listed: dict[str, set[str]] = defaultdict(set)
+    for fault in sorted(faults, key=_is_mixed):
         point = fault.case.evidence if heading(fault.title) == REFUSES else fault.case.name
-        firsts.setdefault((point, *fault.results), fault)
-    return list(firsts.values())
+        results = {
+            name: result
+            for name, result in fault.results.items()
+            if listed[name].isdisjoint([point, *faults_in(result)])
+        }
+        for name in results:
+            listed[name] |= {point, fault.title}
+        if results:
+            yield replace(fault, results=results)
 
 
-def _shrunk(title: str, cases: list[Case], session: Session) -> Fault:
-    # Everyday traffic makes a better witness than invented types or overlapping blocks.
-    plainest = min(cases, key=lambda case: (case.subject in ("unknown", "order"), len(case.sse)))
-    return Fault(title, minimal(plainest, lambda case: title in faults_in(session.run(case))), {})
+def _is_mixed(fault: Fault) -> bool:
+    return any(len(faults_in(result)) > 1 for result in fault.results.values())
 
 
 def _totals(runs: Sequence[Run]) -> Iterator[str]:

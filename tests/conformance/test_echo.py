@@ -2,13 +2,14 @@
 
 import pytest
 
-from accumulator.conformance import Case
+from accumulator.conformance import Case, load_case
 from accumulator.conformance.echo import judge_echo, why_not_echoed
 from tests.conformance.running import CUT, HELLO, TWO, conform, scripted, statuses
 from tests.support import message
 
 HI = {"type": "text", "text": "Hi"}
 CALL = {"type": "tool_use", "id": "t", "name": "find", "input": {"q": None}}
+SUMMARY = {"type": "compaction", "content": "So far."}
 SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
 
@@ -26,6 +27,8 @@ def case(*content, **fields):
         ([CALL], [CALL | {"input": {}}], "wrong"),
         ([HI | {"citations": [{"type": "char_location"}]}], [HI], "wrong"),
         ([HI, CALL], [CALL, HI], "wrong"),
+        ([CALL, SUMMARY, HI], [SUMMARY, HI], "pass"),
+        ([CALL, SUMMARY, HI], [SUMMARY], "wrong"),
         ([HI], None, "wrong"),
     ],
 )
@@ -37,6 +40,7 @@ def test_only_the_meaning_of_the_content_counts(content, sent, status):
 def test_turns_that_need_not_return_as_they_came():
     assert not why_not_echoed(case(SEARCH, FOUND, HI))
     assert all(map(why_not_echoed, [case(), case(SEARCH), case(HI, stop_reason="refusal")]))
+    assert why_not_echoed(load_case("unknown/block-field"))
 
 
 def test_the_turn_is_read_from_the_request_and_the_score_is_labelled():

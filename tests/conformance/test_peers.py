@@ -35,6 +35,7 @@ def test_a_peer_inherits_no_key_and_no_home(monkeypatch):
 
 def test_the_scoreboard_lists_every_peer_at_its_version():
     page = SCOREBOARD.read_text(encoding="utf-8")
+    assert f"on the {len(load_cases())} [conformance cases]" in page, "run `make scoreboard`"
     for peer in PEERS.values():
         packages = ", ".join(f"{name} {number}" for name, number in peer.packages.items())
         assert re.search(rf"\| {peer.title}(\\\*)? \| {packages}", page)
@@ -73,6 +74,13 @@ def test_the_scoreboard_gives_one_stream_for_a_shared_fault():
     assert "| endings | 2/2 | **0/2** | **0/2** |" in page
     assert page.count("```sse") == page.count("event: ") == 1
     assert "- Python SDK; Python SDK, beta: " in page
+
+
+@pytest.mark.slow
+def test_the_scoreboard_lists_a_cause_once():
+    require("python-sdk")
+    for names in ["compaction/encrypted-content", "compaction/summary"], ["unknown/usage-field"]:
+        assert build(["python-sdk"], list(map(load_case, names))).count("### Fault") == 1
 
 
 @pytest.mark.slow
