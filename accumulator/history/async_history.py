@@ -3,9 +3,9 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing
 from inspect import isawaitable
 from typing import Any, TypeVar
 
@@ -104,19 +104,15 @@ class AsyncHistory:
                     yield event
             recording.finish()
 
-    @asynccontextmanager
-    async def recording(self, conversation: str, **options: Any) -> AsyncIterator[Recording]:
-        recording = await self._run(History._prepare, conversation, **options)
-        self._opened()._saver.watch(recording)
-        try:
-            yield recording
-        except BaseException as cause:
-            await self._run(History._conclude, recording, cause)
-            raise
-        await self._run(History._conclude, recording, None)
+    def recording(
+        self, conversation: str, **options: Any
+    ) -> AbstractAsyncContextManager[Recording]:
+        return _RecordingBlock(self, conversation, options)
 
-    async def begin_call(self, conversation: str, call_id: str) -> bool:
-        return await self._run(History.begin_call, conversation, call_id)
+    async def begin_call(
+        self, conversation: str, call_id: str, *, expect: int | None = None
+    ) -> bool:
+        return await self._run(History.begin_call, conversation, call_id, expect=expect)
 
     async def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
         await self._run(History.fork, conversation, name, at=at)
@@ -164,3 +160,22 @@ class AsyncHistory:
             with CancelScope(shield=True):
                 await asyncio.wait([job])
             raise
+
+
+class _RecordingBlock:
+    """Not a generator: at its end asyncio would close one at the same time as its user does."""
+
+    def __init__(self, store: AsyncHistory, conversation: str, options: JSONObject) -> None:
+        self._store, self._conversation, self._options = store, conversation, options
+
+    async def __aenter__(self) -> Recording:
+        self._recording = await self._store._run(
+            History._prepare, self._conversation, **self._options
+        )
+        self._store._opened()._recorder.saver.watch(self._recording)
+        return self._recording
+
+    async def __aexit__(self, _: object, cause: BaseException | None, __: object) -> None:
+        is_stopped = cause is not None and not isinstance(cause, Exception)
+        if not (is_stopped and self._store._is_closed):  # Closing has saved it as a draft.
+            await self._store._run(lambda one: one._recorder.conclude(self._recording, cause))

@@ -39,6 +39,17 @@ def sendable_blocks(blocks: list[JSONObject], role: str, report: Report) -> list
     return kept
 
 
+def fit_to_be_last(blocks: list[JSONObject], report: Report) -> list[JSONObject]:
+    """A paused turn ends its request, and the model cannot go on from thinking or whitespace."""
+    while blocks and blocks[-1]["type"] == "thinking":
+        report("bad_ending", "left out the thinking that ends a paused turn")
+        blocks.pop()
+    if blocks and blocks[-1]["type"] == "text" and blocks[-1]["text"][-1].isspace():
+        report("bad_ending", "left out the whitespace that ends a paused turn")
+        blocks[-1] = blocks[-1] | {"text": blocks[-1]["text"].rstrip()}
+    return blocks
+
+
 def _without_declined(
     before: list[JSONObject], blocks: list[JSONObject], report: Report
 ) -> list[JSONObject]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import schema
 from accumulator.history.sending.check_calls import Fault, call_faults
@@ -27,7 +29,11 @@ def check_history(messages: Any) -> list[Problem]:
         return [Problem("/messages", "wrong_type", "messages must be an array")]
     if not messages:
         return [Problem("/messages", "no_messages", "a request needs at least one message")]
-    faults = [*call_faults(messages), *_surrogates(messages, "/messages"), *_ending(messages)]
+    faults = [*call_faults(messages), *_ending(messages)]
+    try:
+        msgspec.json.encode(messages)
+    except UnicodeEncodeError:
+        faults += _surrogates(messages, "/messages")
     marks: list[tuple[str, JSONObject]] = []
     for index, message in enumerate(messages):
         at = f"/messages/{index}"

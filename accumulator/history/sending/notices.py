@@ -18,7 +18,7 @@ def quote(turn: Turn) -> str | None:
     text, calls, follows_text = "", [], True
     for block in turn.blocks:
         if block["type"] == "text":
-            text += ("" if follows_text or not text else "\n\n") + (block.get("text") or "")
+            text += ("" if follows_text or not text else "\n\n") + str(block.get("text") or "")
         elif block["type"] in SERVER_CALLS and invalid_input(block) is None:
             calls.append(str(block.get("name")))
         follows_text = block["type"] == "text"

@@ -58,6 +58,14 @@ def overlaid(old: Fingerprint, new: Fingerprint) -> Fingerprint:
     return Fingerprint(system=new.system or old.system, tools=new.tools or old.tools)
 
 
+def first_change(then: Fingerprint, now: Fingerprint) -> str | None:
+    """The name of the first part that was known then and is different now."""
+    for part in "system", "tools", "messages":
+        if getattr(then, part) not in (None, getattr(now, part)):
+            return part
+    return None
+
+
 def closing_quote(messages: list[JSONObject]) -> str | None:
     """The digest of the quote of an interrupted reply, if these messages end with one."""
     blocks = as_blocks(messages[-1].get("content")) if messages else []

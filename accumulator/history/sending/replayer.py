@@ -18,13 +18,15 @@ from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import notices
-from accumulator.history.sending.blocks import sendable_blocks
+from accumulator.history.sending.blocks import fit_to_be_last, sendable_blocks
 from accumulator.history.sending.ids import Ids
 from accumulator.history.sending.outbox import Outbox
 from accumulator.history.sending.pairing import Pairing
-from accumulator.history.sending.prefix import UNKNOWN, digest
+from accumulator.history.sending.prefix import UNKNOWN, digest, first_change, overlaid
 from accumulator.history.sending.schema import SYSTEM_KEYS, THINKING, is_signed_summary
 from accumulator.history.turn import Fingerprint, Turn, as_blocks
 
@@ -60,6 +62,7 @@ class Replayer:
         self._with_prefixes = with_prefixes
         self._changes: list[Change] = []
         self._container: str | None = None
+        self._prefix = UNKNOWN  # Of the latest response; system and tools last until they change.
         self._begin_messages(Ids())
 
     def add(self, turns: list[Turn]) -> None:
@@ -117,6 +120,9 @@ class Replayer:
 
     def _add_response(self, turns: list[Turn], index: int) -> None:
         turn = turns[index]
+        if turn.prefix or self._prefix.messages:
+            prefix = turn.prefix or UNKNOWN
+            self._prefix = replace(overlaid(self._prefix, prefix), messages=prefix.messages)
         if isinstance(container := turn.message.get("container"), dict):
             self._container = container.get("id") or self._container
         stop_reason = turn.message.get("stop_reason")
@@ -133,14 +139,11 @@ class Replayer:
     def _add_complete(self, turn: Turn, stop_reason: str | None) -> None:
         content = turn.message.get("content")
         blocks = self._sendable(as_blocks(content), "assistant")
-        if stop_reason == "pause_turn" and blocks and blocks[-1]["type"] == "text":
-            text = blocks[-1]["text"]
-            if text[-1].isspace():
-                self._report("blank_text", "trimmed the end of a paused turn, which is sent last")
-                blocks[-1] = blocks[-1] | {"text": text.rstrip()}
+        if stop_reason in ("pause_turn", "compaction"):
+            blocks = fit_to_be_last(blocks, self._report)
         for block in blocks:
             if block["type"] in THINKING:
-                self._thinkers[len(self._pairing.messages)] = self.length, turn.prefix or UNKNOWN
+                self._thinkers[len(self._pairing.messages)] = self.length, self._prefix
         message = self._pairing.add_reply(blocks, turn, self.length)
         if stop_reason not in _SERVER_GOES_ON:
             self._pairing.abandon_server_calls()
@@ -185,13 +188,8 @@ class Replayer:
             if then.messages or self._with_prefixes:
                 self.outbox.add(messages[moved:index], partial(self._report_mend, moved))
                 moved, of_messages = index, self.outbox.digest()
-            now = {
-                "messages": of_messages,
-                "system": self.context.system,
-                "tools": self.context.tools,
-            }
-            if changed := [part for part in now if getattr(then, part) not in (None, now[part])]:
-                detail = f"left out thinking, since its {' and '.join(changed)} had changed"
+            if changed := first_change(then, replace(self.context, messages=of_messages)):
+                detail = f"left out thinking, since its {changed} had changed"
                 self._report("stale_thinking", detail, number)
                 blocks = messages[index]["content"]
                 messages[index]["content"] = [one for one in blocks if one["type"] not in THINKING]

@@ -10,9 +10,10 @@ from zlib import crc32, decompress
 from msgspec.structs import replace
 from sqlalchemy import Connection, Text, bindparam, delete, select, update
 
-from accumulator.history.errors import DamagedStore
+from accumulator.history.errors import ConversationMoved, DamagedStore
 from accumulator.history.recording import recover
-from accumulator.history.sending.prefix import canonical
+from accumulator.history.sending.prefix import UNKNOWN, canonical
+from accumulator.history.sending.replay import has_thinking
 from accumulator.history.store.database import Database
 from accumulator.history.store.rows import from_rows, now, to_row
 from accumulator.history.store.tables import conversations, drafts, turns
@@ -30,7 +31,7 @@ _TURNS = (
     .order_by(turns.c.number)
 )
 _ONE_TURN = _TURNS.limit(1)
-_WRITERS = select(drafts.c.writer).where(drafts.c.conversation == _KEY, drafts.c.part == 0)
+_WRITERS = select(drafts.c.writer).where(drafts.c.conversation == _KEY).distinct()
 
 
 @cache
@@ -113,15 +114,19 @@ class StoredConversation:
             found.append(replace(turn, number=length + 1, discarded=expect not in (None, length)))
         return found
 
-    def repeated(self, turn: Turn) -> Turn | None:
-        """The last turn, if it is this same response. An id alone does not show that."""
-        is_response = "stop_reason" in turn.message or "id" in turn.message
-        if not (self.length and is_response and turn.status == "complete"):
-            return None
-        last = self.read_one(self.length)
-        is_alike = last.message == turn.message and last.status == "complete" and not last.discarded
-        # Python takes 1, 1.0 and true for equal; JSON does not.
-        return last if is_alike and canonical(last.message) == canonical(turn.message) else None
+    def check_length(self, expect: int | None) -> None:
+        if expect is not None and expect != self.length:
+            raise ConversationMoved(self.name, expect, self.length)
+
+    def add(self, turn: Turn, expect: int | None) -> Turn:
+        """A writer that repeats its own append expected one turn fewer, and is not refused."""
+        if (last := self._repeated(turn)) and expect in (None, last.number - 1, last.number):
+            return last
+        self.check_length(expect)
+        prefix = turn.prefix
+        if prefix and not has_thinking(turn):  # Only thinking is bound to the messages.
+            prefix = replace(prefix, messages=None)
+        return self.extend([replace(turn, prefix=None if prefix == UNKNOWN else prefix)])[0]
 
     def extend(self, new: Iterable[Turn]) -> list[Turn]:
         added = [
@@ -153,6 +158,18 @@ class StoredConversation:
         owners = conversations.c.name, turns.c.conversation, drafts.c.conversation
         deletions = [delete(column.table).where(column == self.name) for column in owners]
         return sum(self._connection.execute(one).rowcount for one in deletions) > 0
+
+    def _repeated(self, turn: Turn) -> Turn | None:
+        """The last turn, if it is this same response. An id alone does not show that."""
+        is_response = "stop_reason" in turn.message or "id" in turn.message
+        if not (self.length and is_response and not turn.discarded):
+            return None
+        last = self.read_one(self.length)
+        is_alike = (
+            last.message == turn.message and last.status == turn.status and not last.discarded
+        )
+        # Python takes 1, 1.0 and true for equal; JSON does not.
+        return last if is_alike and canonical(last.message) == canonical(turn.message) else None
 
     def _delete_drafts(self, condition: Any) -> None:
         self._connection.execute(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 from sqlalchemy import URL, Connection, Engine, create_engine, exc, inspect, select
 
@@ -36,7 +36,7 @@ class Database(ABC):
 
     def __init__(self, url: URL, name: str, **options: Any) -> None:
         self.name = name  # For messages, so never with a password.
-        self.is_closed = False
+        self._is_closed = False
         self.write_lock: AbstractContextManager[Any] = nullcontext()
         self.engine = create_engine(
             url,
@@ -46,6 +46,7 @@ class Database(ABC):
             **options,
         )
         _engines.add(self.engine)
+        finalize(self, self.engine.dispose)  # For a store that is never closed.
 
     @abstractmethod
     def claim(self, connection: Connection, table_names: list[str]) -> None:
@@ -88,8 +89,12 @@ class Database(ABC):
             raise
 
     def close(self) -> None:
-        self.is_closed = True
+        self._is_closed = True
         self.engine.dispose()
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise HistoryError(f"{self.name} is closed")
 
     def explain(self, error: BaseException) -> HistoryError:
         """The error to raise for one of the driver's."""
@@ -106,8 +111,7 @@ class Database(ABC):
 
     @contextmanager
     def _transaction(self, begin: str, lock: AbstractContextManager[Any]) -> Iterator[Connection]:
-        if self.is_closed:
-            raise HistoryError(f"{self.name} is closed")
+        self.check_open()
         with lock, self.explaining(), self.engine.connect() as connection:
             connection.exec_driver_sql(begin)
             yield connection

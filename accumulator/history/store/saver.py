@@ -56,11 +56,12 @@ class Saver:
         self._database = database
         self._drafts: dict[Recording, _Draft] = {}
         self._listing = threading.Lock()  # Guards `_drafts` and `_thread`; never held over I/O.
-        self._saving = threading.Lock()  # Guards the lease and each draft's parts.
+        self._saving = threading.RLock()  # Guards the lease and each draft's parts.
         self._thread: threading.Thread | None = None
         self._closed = threading.Event()
         self._lease = ExitStack()
         self._writer: int | None = None
+        self._needs_new_lease = False
 
     def watch(self, recording: Recording) -> None:
         """Begin to save this recording. It does not block."""
@@ -76,19 +77,22 @@ class Saver:
             self._drafts[recording].is_ending = True
             return self._drafts[recording].saved_parts > 0
 
-    def forget(self, recording: Recording) -> None:
+    def forget(self, recording: Recording, *, is_removed: bool) -> None:
+        """A draft that could not be removed is left to be found, as a dead writer's is."""
         with self._saving:
             with self._listing:
-                del self._drafts[recording]
+                draft = self._drafts.pop(recording)
                 is_needed = self._writer and any(one.saved_parts for one in self._drafts.values())
             if not is_needed:
                 self._release_lease()
+            elif draft.saved_parts and not is_removed:
+                self._needs_new_lease = True
 
     def close(self) -> None:
         """Streams that are still running are left as interrupted turns."""
-        self._closed.set()
         with self._saving:
             self._save()
+            self._closed.set()
             self._release_lease()
 
     def _run(self) -> None:
@@ -101,22 +105,21 @@ class Saver:
                 self._save()
 
     def _save(self) -> None:
+        if self._closed.is_set():
+            return
         with self._listing:
             running = list(self._drafts.values())
-        news = {draft: rows for draft in running if (rows := draft.rows())}
-        if not news:
-            return
+        news = {draft: parts for draft in running if (parts := draft.rows())}
         try:
-            if self._writer is None:
-                writer = secrets.randbits(62) + 1
-                self._lease.enter_context(self._database.hold_lease(writer))
-                self._writer = writer
-            self._insert([row | {"writer": self._writer} for rows in news.values() for row in rows])
+            if (news or self._writer) and not self._has_sound_lease():
+                self._take_lease([draft.recording.draft for draft in running if draft.saved_parts])
+            if rows := [row | {"writer": self._writer} for parts in news.values() for row in parts]:
+                self._insert(rows)
         except HistoryError as error:  # The stream is still worth reading; the next save may work.
             _log.warning("could not save a running stream: %s", error)
             return
-        for draft, rows in news.items():
-            draft.saved_parts += len(rows)
+        for draft in news:
+            draft.saved_parts += len(draft.waiting)
             draft.waiting.clear()
 
     def _insert(self, rows: list[JSONObject]) -> None:
@@ -127,7 +130,26 @@ class Saver:
             for first in range(0, len(rows), _ROWS_A_STATEMENT):
                 connection.execute(insert.values(rows[first : first + _ROWS_A_STATEMENT]))
 
+    def _has_sound_lease(self) -> bool:
+        """A lease is lost with its connection, as when the server restarts."""
+        if self._writer is None or self._needs_new_lease:
+            return False
+        with self._database.reading() as connection:
+            return self._database.is_alive(connection, self._writer)
+
+    def _take_lease(self, saved_drafts: list[str]) -> None:
+        """Under a new number, since one that was seen dead must stay dead."""
+        writer = secrets.randbits(62) + 1
+        with ExitStack() as lease:
+            lease.enter_context(self._database.hold_lease(writer))
+            if saved_drafts:
+                with self._database.writing() as connection:
+                    moved = drafts.update().where(drafts.c.draft.in_(saved_drafts))
+                    connection.execute(moved.values(writer=writer))
+            self._release_lease()
+            self._lease, self._writer = lease.pop_all(), writer
+
     def _release_lease(self) -> None:
-        self._writer = None
+        self._writer, self._needs_new_lease = None, False
         with suppress(HistoryError):
             self._lease.close()

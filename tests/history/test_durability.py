@@ -1,0 +1,155 @@
+"""Processes that die, race or run out of room."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+
+from accumulator.history import ConversationMoved, History, check_history
+from accumulator.history.store import saver
+from tests.history.support import (
+    reply,
+    said,
+    sql,
+    use,
+    user,
+    wait_for,
+    words,
+)
+from tests.support import call, start, text
+
+writers = pytest.importorskip("tests.history.writers", reason="needs POSIX processes")
+
+EVENTS = [start(), *text(0, "Setting it."), *call(1, '{"mode": 64')[:-1]]
+
+
+@contextmanager
+def running(work, *arguments):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([writers.__name__, "accumulator.history.history"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=work, args=(theirs, *arguments))
+    process.start()
+    theirs.close()
+    try:
+        yield process, ours
+    finally:
+        process.kill()
+        process.join()
+
+
+def test_a_running_stream_is_saved_more_than_once_a_second():
+    assert saver.INTERVAL_SECONDS < 1
+
+
+def test_a_killed_writer_leaves_an_interrupted_turn_and_a_stopped_one_does_not(
+    history, location, tmp_path
+):
+    history.append("trip", user("Set the mode."))
+    with running(writers.stall, location, EVENTS) as (process, _):
+        wait_for(lambda: history.running("trip"))
+        os.kill(process.pid, signal.SIGSTOP)
+        assert len(history.turns("trip")) == 1
+    wait_for(lambda: not history.running("trip"))  # PostgreSQL must first see the socket close.
+    _, left = history.turns("trip")
+    assert (left.status, left.blocks[0]) == ("interrupted", words("Setting it."))
+    assert history.conversations()[0].length == 2
+    request = history.messages("trip")
+    assert "Setting it." in request[-1]["content"]
+
+    assert history.append("trip", user("Go on."), expect=2).number == 3
+    assert history.turns("trip")[1] == left
+    assert history.messages("trip") == [*request, user("Go on.")]
+    assert sql(location, "SELECT * FROM accumulator_drafts") == []
+    assert not list(tmp_path.glob("*-writer-*"))
+
+
+def test_what_an_overtaken_writer_left_is_kept_but_not_sent(history, location):
+    with running(writers.stall, location, EVENTS, 0):
+        wait_for(lambda: history.running("trip"))
+        history.append("trip", user("Something else."))
+    wait_for(lambda: not history.running("trip"))
+    assert [turn.discarded for turn in history.turns("trip")] == [False, True]
+    assert history.messages("trip") == [user("Something else.")]
+
+
+@pytest.mark.parametrize("kills", [5, pytest.param(200, marks=pytest.mark.slow)])
+def test_no_acknowledged_turn_is_lost_to_a_kill(location, kills):
+    draw, acknowledged = random.Random(1), {}
+    for kill in range(kills):
+        if kill % 20 == 0 and "://" not in location:  # Some kills should fall in its creation.
+            location, acknowledged = f"{location}{kill}", {}
+        name = f"chat {kill}"
+        with running(writers.write_until_killed, location, name) as (_, pipe):
+            pipe.recv()
+            time.sleep(draw.uniform(0, 0.02 if not acknowledged else 0.15))
+        acknowledged[name] = []
+        with suppress(EOFError):
+            while True:
+                acknowledged[name].append(pipe.recv())
+        with History(location) as history:
+            for name, labels in list(acknowledged.items())[-20:]:
+                turns = history.turns(name)
+                kept = [turn.blocks[0]["text"].rstrip(".") for turn in turns[: len(labels)]]
+                assert kept == labels
+                assert all(turn.status == "complete" for turn in turns[: len(labels)])
+                assert len(turns) <= len(labels) + 1
+            name = f"chat {kill}"
+            assert check_history([*history.messages(name), user("Go on.")]) == []
+        if "://" not in location:
+            assert sql(location, "PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.parametrize("turns", [10, pytest.param(200, marks=pytest.mark.slow)])
+def test_eight_processes_on_a_new_store_lose_and_duplicate_nothing(location, turns):
+    with ExitStack() as stack:
+        starts = (running(writers.append_many, location, writer, turns) for writer in range(8))
+        pipes = [stack.enter_context(one)[1] for one in starts]
+        assert [pipe.recv() for pipe in pipes] == ["ready"] * 8
+        for pipe in pipes:
+            pipe.send("go")
+        numbers = [pipe.recv() for pipe in pipes]
+    with History(location) as history:
+        stored = {turn.number: turn.message for turn in history.turns("trip")}
+    assert stored == {
+        number: user(f"{writer} {n}")
+        for writer in range(8)
+        for n, number in enumerate(numbers[writer])
+    }
+    assert len(stored) == 8 * turns
+
+
+def test_of_threads_that_expect_the_same_length_one_wins(history):
+    def attempt(number):
+        with suppress(ConversationMoved):
+            return history.append("trip", user(str(number)), expect=0)
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(filter(None, threads.map(attempt, range(8)))) == history.turns("trip")
+        history.append("trip", reply(use()))
+        assert sum(threads.map(history.begin_call, ["trip"] * 8, ["toolu_1"] * 8)) == 1
+
+
+def test_a_store_that_was_opened_before_a_fork_serves_both_processes(location):
+    with running(writers.share_with_a_child, location) as (_, pipe):
+        assert pipe.recv() == 0
+    with History(location) as history:
+        assert len({message["content"] for message in said(history)}) == 21
+
+
+def test_a_full_disk_gives_a_clear_error_and_leaves_the_store_whole(tmp_path):
+    location = str(tmp_path / "chat.db")
+    with running(writers.fill_the_disk, location) as (_, pipe):
+        stored, (of_append, of_record) = pipe.recv()
+    assert stored > 0
+    assert "chat.db" in str(of_append)
+    assert "full" in str(of_append)
+    assert of_record.unsaved["content"] == [words("y" * 400_000)]
+    with History(location) as history:
+        assert said(history) == [user("x" * 20_000)] * stored + [user("There is room again.")]
+    assert sql(location, "PRAGMA integrity_check") == [("ok",)]

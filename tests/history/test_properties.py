@@ -1,0 +1,187 @@
+"""For any conversation, with streams cut at any byte, the next request is sound and stable."""
+
+import json
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from accumulator import StreamError, accumulate, to_events
+from accumulator.history import History, check_history, replay
+from tests.history.support import (
+    CITATION,
+    FALLBACK,
+    IMAGE,
+    assistant,
+    found,
+    record_cut,
+    reply,
+    result,
+    search,
+    thought,
+    use,
+    user,
+    words,
+)
+from tests.support import sse
+
+# Only these may alter a request that has been sent.
+REACHING_BACK = {"compacted", "abandoned_call", "stale_thinking"}
+
+texts = st.sampled_from(["", " ", "\n\n", "Oslo", "a fjord ", "å\x00😀", "\ud83d"])
+client_ids = st.sampled_from(["toolu_1", "toolu_2", "toolu_1_2", "f.x:0"])
+server_ids = st.sampled_from(["srvtoolu_1", "srvtoolu_2", "toolu_1"])
+
+reply_blocks = st.one_of(
+    st.builds(words, texts),
+    st.builds(words, texts, citations=st.just([CITATION])),
+    st.builds(thought, texts, st.sampled_from(["c2ln", "c2ln", ""])),
+    st.builds(use, client_ids),
+    st.builds(use, client_ids, caller=st.just({"type": "code", "tool_id": "srvtoolu_1"})),
+    st.builds(search, server_ids),
+    st.builds(found, server_ids),
+    st.sampled_from(
+        [
+            FALLBACK,
+            use("toolu_3", toolset_name="browser"),
+            {"type": "redacted_thinking", "data": "eA=="},
+            {"type": "compaction", "content": "So far."},
+            {"type": "compaction", "content": "So far.", "signature": "c2ln"},
+            {"type": "hologram", "depth": 3},
+        ]
+    ),
+)
+stops = st.sampled_from(
+    ["end_turn", "tool_use", "tool_use", "pause_turn", "max_tokens", "refusal", "compaction"]
+)
+responses = st.tuples(
+    st.builds(
+        lambda blocks, stop: reply(*blocks, stop=stop), st.lists(reply_blocks, max_size=5), stops
+    ),
+    st.none() | st.floats(0, 1),
+)
+results = st.builds(
+    result,
+    client_ids | st.just("toolu_3"),
+    texts | st.lists(st.builds(words, texts) | st.just(IMAGE), max_size=2),
+    is_error=st.booleans(),
+)
+user_turns = st.builds(user, texts) | st.lists(results | st.builds(words, texts), max_size=3).map(
+    lambda blocks: {"role": "user", "content": blocks}
+)
+other_turns = user_turns | user_turns | st.just({"role": "system", "content": "Be brief."})
+# A round is some turns of the application, a request, and the response to it.
+rounds = st.tuples(
+    st.lists(other_turns, max_size=3), st.sampled_from(["A", "A", "A", "B"]), responses
+)
+
+names = map(str, count())
+
+
+def holds_for(history, conversation, names_its_request):
+    name, earlier = next(names), None
+    history.append(name, user("Hello"))
+    for turns, system, (body, share) in conversation:
+        history.extend(name, turns)
+        now = history.replay(name, system=system)
+        stored = history.turns(name)
+        # What the store has worked out step by step is what the pure function gives at once.
+        assert now == replay(stored, system=system)
+        json.dumps(now.messages, ensure_ascii=False).encode()
+        assert check_history(replay([*stored, user("Go on.")], system=system).messages) == []
+        if now.messages and now.messages[-1]["role"] == "user":
+            assert check_history(now.messages) == []
+        if earlier:
+            news = set(now.changes) ^ set(earlier.changes)
+            if not any(change.code in REACHING_BACK for change in news) and not repeats(
+                now, earlier
+            ):
+                assert now.messages[: len(earlier.messages)] == earlier.messages
+        earlier = now
+        stream = sse(to_events(body | {"id": f"msg_{len(stored)}"}))
+        cut = stream if share is None else stream[: int(len(stream) * share)]
+        request = {"messages": now.messages, "system": system} if names_its_request else None
+        record_cut(history, name, cut, request=request)
+        if len(history.turns(name)) == len(stored):
+            earlier = None  # Nothing came back, so the store cannot know that it was sent.
+
+
+def repeats(now, earlier):
+    """Whether a change that reaches back was made once more in the same words."""
+    return any(
+        now.changes.count(one) > earlier.changes.count(one) and one.code in REACHING_BACK
+        for one in now.changes
+    )
+
+
+@pytest.mark.parametrize("examples", [40, pytest.param(1000, marks=pytest.mark.slow)])
+def test_any_conversation_can_be_sent_and_begins_with_its_earlier_requests(tmp_path, examples):
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.lists(rounds, min_size=2, max_size=7), st.booleans())
+    def run(conversation, names_its_request):
+        holds_for(history, conversation, names_its_request)
+
+    with History(tmp_path / "chat.db") as history:
+        run()
+
+
+def test_a_stream_cut_at_each_byte_keeps_its_text_and_yields_no_half_call():
+    body = reply(thought(), words("Setting it."), use(input={"mode": 644}), stop="tool_use")
+    stream = sse(to_events(body))
+    for size in range(len(stream) + 1):
+        try:
+            arrived, is_whole = accumulate(stream[:size]), True
+        except StreamError as error:
+            arrived, is_whole = error.partial or reply(stop=None), False
+        messages = replay([user("Do it."), arrived, user("Go on.")]).messages
+        assert check_history(messages) == []
+        if is_whole:
+            assert messages[1] == assistant(*body["content"])
+        else:
+            assert {message["role"] for message in messages} == {"user"}
+            assert "mode" not in str(messages)
+            texts = [block["text"] for block in arrived["content"] if block["type"] == "text"]
+            assert "".join(texts) in str(messages)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers(0, 2) | texts | client_ids,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("type"), inner),
+    max_leaves=3,
+)
+keys = ["id", "name", "input", "text", "content", "tool_use_id", "signature", "citations", "caller"]
+keys += ["is_error", "status", "toolset_name", "thinking", "cache_control"]
+damaged_blocks = st.builds(
+    lambda block, fields: block | fields,
+    reply_blocks | results,
+    st.dictionaries(st.sampled_from(keys), json_values, max_size=2),
+)
+damaged_turns = st.fixed_dictionaries(
+    {
+        "role": st.sampled_from(["user", "assistant"]),
+        "content": st.lists(damaged_blocks, max_size=3),
+    },
+    optional={"stop_reason": st.none() | stops},
+)
+
+
+@pytest.mark.parametrize("examples", [80, pytest.param(4000, marks=pytest.mark.slow)])
+def test_turns_with_fields_of_any_type_can_be_checked_and_mended(examples):
+    @settings(
+        max_examples=examples,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.lists(damaged_turns, max_size=4))
+    def run(turns):
+        check_history(turns)
+        assert check_history(replay([*turns, user("Go on.")]).messages) == []
+
+    run()

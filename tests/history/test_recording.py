@@ -1,0 +1,347 @@
+import asyncio
+import subprocess
+import sys
+import threading
+from contextlib import aclosing
+
+import anyio
+import pytest
+
+from accumulator import FailedStream, IncompleteStream, InvalidStream, accumulate
+from accumulator.history import AsyncHistory, ConversationMoved, DamagedStore, History, HistoryError
+from accumulator.history.store.access import writing
+from accumulator.history.store.conversation import StoredConversation
+from tests.history.support import (
+    assistant,
+    record_cut,
+    result,
+    said,
+    sql,
+    user,
+    wait_for,
+    words,
+)
+from tests.support import WEATHER, call, chunked, end, error, sse, start, text
+
+ASK = user("Set the mode.")
+BEGINNING = [start(), *text(0, "Setting ", "it."), *call(1, '{"mode": 64')[:-1]]
+REST = [*call(1, "4}")[1:], *end("tool_use")]
+WHOLE = BEGINNING + REST
+
+
+def statuses(history):
+    return [turn.status for turn in history.turns("trip")]
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [([], IncompleteStream), ([error()], FailedStream), ([start(id="other")], InvalidStream)],
+)
+def test_a_bad_ending_raises_and_keeps_what_arrived(history, ending, kind):
+    with pytest.raises(kind) as caught:
+        history.record("trip", sse(BEGINNING + ending))
+    [turn] = history.turns("trip")
+    assert (turn.status, turn.message) == ("interrupted", caught.value.partial)
+    assert turn.invalid_inputs == {1: '{"mode": 64'}
+    assert turn.error.startswith(caught.value.code)
+
+
+def test_nothing_is_stored_if_no_message_began(history):
+    with pytest.raises(FailedStream):
+        history.record("trip", [error()])
+    assert history.conversations() == []
+
+
+def test_ctrl_c_inside_a_number_saves_no_ordinary_call(history):
+    def interrupted():
+        yield from BEGINNING
+        raise KeyboardInterrupt
+
+    history.append("trip", ASK)
+    with pytest.raises(KeyboardInterrupt):
+        history.record("trip", interrupted())
+    assert history.turns("trip")[1].error == "stopped by KeyboardInterrupt"
+    assert said(history)[1]["content"][1]["input"] == {"INVALID_JSON": '{"mode": 64'}
+    assert [message["role"] for message in history.messages("trip")] == ["user", "user"]
+
+
+def test_a_retry_replaces_a_cut_reply_but_a_reply_to_its_quote_does_not(history):
+    for name in "retried", "continued":
+        history.append(name, ASK)
+        record_cut(history, name, BEGINNING)
+    request = history.messages("continued")
+    for name in "retried", "continued":
+        body = history.record(name, WHOLE)
+    assert history.messages("retried") == [ASK, assistant(*body["content"])]
+    assert history.messages("continued") == [*request, assistant(*body["content"])]
+
+
+def test_a_discarded_attempt_is_kept_and_never_sent(history):
+    history.append("trip", ASK)
+    with history.recording("trip") as recording:
+        recording.feed(sse(BEGINNING))
+        recording.discard()
+    assert history.turns("trip")[1] == recording.turn
+    assert history.messages("trip") == [ASK]
+
+
+def test_events_are_handed_on_as_they_are_stored(history):
+    seen = []
+    assert history.record("a", chunked(sse(WHOLE), 7), on_event=seen.append) == accumulate(WHOLE)
+    assert seen == list(history.relay("b", sse(WHOLE))) == WHOLE
+    assert said(history, "a") == said(history, "b") == [accumulate(WHOLE)]
+
+
+def test_leaving_the_relay_early_interrupts_the_turn(history):
+    for event in history.relay("trip", sse(WHOLE)):
+        if event["type"] == "content_block_delta":
+            break
+    assert statuses(history) == ["interrupted"]
+    assert said(history)[0]["content"] == [words("Setting ")]
+
+
+def test_a_relay_that_is_collected_inside_a_write_does_not_deadlock(history, monkeypatch):
+    monkeypatch.setattr("accumulator.history.store.recorder._APART_SECONDS", 0.01)
+    events = history.relay("trip", sse(WHOLE))
+    next(events)
+    with writing(history._database, "trip"):
+        del events
+    assert wait_for(lambda: statuses(history)) == ["interrupted"]
+
+
+LEFT_OPEN = {
+    "sync": "events = History(location).relay('trip', pieces); next(events)",
+    "async": """
+async def main():
+    async with AsyncHistory(location) as history:
+        async for event in history.relay('trip', pieces):
+            break
+asyncio.run(main())""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", LEFT_OPEN)
+def test_a_relay_that_is_open_at_exit_is_kept_quietly(history, location, way):
+    setup = "import asyncio; from accumulator.history import *"
+    program = f"{setup}; location, pieces = {location!r}, {WHOLE!r}\n{LEFT_OPEN[way]}"
+    outcome = subprocess.run([sys.executable, "-"], input=program, text=True, capture_output=True)
+    assert (outcome.returncode, outcome.stderr) == (0, "")
+    assert wait_for(lambda: statuses(history)) == ["interrupted"]
+
+
+def sdk_events(events):
+    from anthropic import BaseModel
+
+    return [BaseModel.construct(**event) for event in events]
+
+
+@pytest.mark.parametrize(
+    "form", [list, sdk_events, lambda events: [sse(events)], lambda events: [sse(events).decode()]]
+)
+def test_a_stalled_stream_is_saved_but_not_taken_for_interrupted(
+    history, location, quick_saves, form
+):
+    def saved_input(other):
+        return [turn.invalid_inputs for turn in other.running("trip")] == [{1: '{"mode": 64'}]
+
+    def stalling():
+        yield from form(BEGINNING)
+        with History(location) as other:
+            wait_for(lambda: saved_input(other))
+            assert other.turns("trip") == other.conversations() == []
+            other.append("trip", ASK)
+        yield from form(REST)
+
+    history.record("trip", stalling())
+    assert said(history) == [ASK, accumulate(WHOLE)]
+    assert sql(location, "SELECT * FROM accumulator_drafts") == []
+
+
+def test_each_byte_of_a_running_stream_is_saved_once(history, location, quick_saves):
+    pieces = [sse([start()]), *(sse(text(index, "word " * 100)) for index in range(5))]
+    with history.recording("trip") as recording:
+        for blocks, piece in enumerate(pieces):
+            recording.feed(piece)
+            wait_for(lambda n=blocks: [len(one.blocks) for one in history.running("trip")] == [n])
+        parts = sql(location, "SELECT data FROM accumulator_drafts WHERE part > 0 ORDER BY part")
+    assert [data for (data,) in parts] == pieces
+
+
+def test_a_fast_stream_is_saved_compressed(history, location, quick_saves):
+    with history.recording("trip") as recording:
+        recording.feed(sse([start(), *text(0, *["word "] * 2000)]))
+        [turn] = wait_for(lambda: history.running("trip"))
+        [(size,)] = sql(location, "SELECT sum(length(data)) FROM accumulator_drafts")
+    assert turn.blocks == [words("word " * 2000)]
+    assert size < 20_000
+
+
+def test_a_reply_to_a_conversation_that_moved_on_is_handed_back(history, location, quick_saves):
+    def overtaken():
+        yield from BEGINNING
+        wait_for(lambda: history.running("trip"))
+        history.append("trip", ASK)
+        yield from REST
+
+    with pytest.raises(ConversationMoved) as caught:
+        history.record("trip", overtaken(), expect=0)
+    assert caught.value.unsaved == accumulate(WHOLE)
+    assert said(history) == [ASK]
+    unread = iter(WHOLE)
+    with pytest.raises(ConversationMoved):
+        history.record("trip", unread, expect=0)
+    assert list(unread) == WHOLE
+
+
+def test_closing_the_store_leaves_a_running_stream_as_an_interrupted_turn(location):
+    history = History(location)
+    with pytest.raises(HistoryError, match="closed"), history.recording("trip") as recording:
+        recording.feed(sse(BEGINNING))
+        history.close()
+    with History(location) as history:
+        assert wait_for(lambda: statuses(history)) == ["interrupted"]
+
+
+def test_a_lost_lease_is_taken_anew(history, location, tmp_path, quick_saves):
+    with history.recording("trip") as recording:
+        recording.feed(sse(BEGINNING))
+        wait_for(lambda: history.running("trip"))
+        [(writer,)] = sql(location, "SELECT DISTINCT writer FROM accumulator_drafts")
+        if "://" in location:
+            held = f"locktype = 'advisory' AND objid = {writer % 2**32} AND mode = 'ExclusiveLock'"
+            sql(location, f"SELECT pg_terminate_backend(pid) FROM pg_locks WHERE {held}")
+        else:
+            (tmp_path / f"chat.db-writer-{writer}").unlink()
+        wait_for(lambda: (writer,) not in sql(location, "SELECT writer FROM accumulator_drafts"))
+        assert (len(history.running("trip")), history.turns("trip")) == (1, [])
+        recording.feed(sse(REST))
+    assert statuses(history) == ["complete"]
+
+
+def test_a_reply_that_could_not_be_stored_does_not_stay_running(history, quick_saves, monkeypatch):
+    def refuse(*_):
+        raise HistoryError("no room")
+
+    with history.recording("other") as other:
+        other.feed(sse(BEGINNING))
+        with pytest.raises(HistoryError), history.recording("trip") as recording:
+            recording.feed(sse(BEGINNING))
+            wait_for(lambda: history.running("trip"))
+            monkeypatch.setattr(StoredConversation, "add", refuse)
+        monkeypatch.undo()
+        assert wait_for(lambda: statuses(history)) == ["interrupted"]
+        assert history.running("other")
+
+
+def test_a_damaged_draft_is_named(history, location, quick_saves):
+    with history.recording("trip") as recording:
+        recording.feed(sse(BEGINNING))
+        wait_for(lambda: history.running("trip"))
+        sql(location, "UPDATE accumulator_drafts SET data = 'x' WHERE part = 1")
+        with pytest.raises(DamagedStore, match="part 1 of draft"):
+            history.running("trip")
+
+
+# With asyncio.
+
+
+async def arriving(events, then=None):
+    for event in events:
+        yield event
+        await asyncio.sleep(0)
+    if then:
+        then.set()
+        await asyncio.Event().wait()
+
+
+def test_the_async_store_has_every_method_and_gives_the_same(location):
+    async def run():
+        async with AsyncHistory(location) as history:
+            seen = []
+
+            async def see(event):
+                seen.append(event)
+
+            await history.append("trip", ASK)
+            await history.record("trip", arriving(WHOLE), on_event=see)
+            assert await history.begin_call("trip", "toolu_1")
+            await history.extend("trip", [user(result())], expect=2)
+            await history.fork("trip", "copy")
+            assert [event async for event in history.relay("copy", WEATHER)]
+            assert await history.delete("copy")
+            assert seen == WHOLE
+            reads = history.turns, history.running, history.messages, history.replay, history.usage
+            return [await read("trip") for read in reads], await history.conversations()
+
+    answers, conversations = asyncio.run(run())
+    with History(location) as history:
+        reads = history.turns, history.running, history.messages, history.replay, history.usage
+        assert answers == [read("trip") for read in reads]
+        assert conversations == history.conversations()
+    assert {name for name in vars(History) if name[0] != "_"} <= set(vars(AsyncHistory))
+
+
+@pytest.mark.parametrize("way", ["task", "scope", "relay"])
+def test_cancelling_stores_an_interrupted_turn_before_it_returns(history, way):
+    async def run():
+        store, stalled = AsyncHistory(history), asyncio.Event()
+        source = arriving(BEGINNING, stalled)
+        if way == "task":
+            task = asyncio.create_task(store.record("trip", source))
+            await stalled.wait()
+            task.cancel()
+            await asyncio.wait([task])
+        elif way == "scope":
+            async with anyio.create_task_group() as group:
+                group.start_soon(store.record, "trip", source)
+                await stalled.wait()
+                group.cancel_scope.cancel()
+        else:
+            async with aclosing(store.relay("trip", source)) as events:
+                await anext(events)
+        assert statuses(history) == ["interrupted"]
+
+    asyncio.run(run())
+
+
+def test_the_loop_runs_while_the_store_waits(history):
+    async def run():
+        with writing(history._database, "trip"):
+            append = asyncio.create_task(AsyncHistory(history).append("trip", ASK))
+            await asyncio.sleep(0.02)  # A blocked loop would never come back from this.
+            assert not append.done()
+        await append
+
+    asyncio.run(run())
+    assert said(history) == [ASK]
+
+
+@pytest.mark.slow
+def test_five_hundred_conversations_stream_at_once(location):
+    async def run():
+        async with AsyncHistory(location) as history:
+            go_on, threads = asyncio.Event(), threading.active_count()
+
+            async def source(name):
+                yield sse([start(id=name), *text(0, name)])
+                await go_on.wait()
+                yield sse(end())
+
+            async def converse(name):
+                await history.append(name, user(name), expect=0)
+                await history.messages(name)
+                await history.record(name, source(name), expect=1)
+
+            names = [f"chat {number}" for number in range(500)]
+            everyone = asyncio.gather(*map(converse, names))
+            for name in names:
+                while not await history.running(name):
+                    await asyncio.sleep(0.05)
+            assert threading.active_count() < threads + 10
+            go_on.set()
+            await everyone
+            for name in names:
+                assert await history.messages(name) == [user(name), assistant(words(name))]
+
+    asyncio.run(run())

@@ -1,0 +1,303 @@
+import json
+import os
+import stat
+import traceback
+
+import pytest
+
+from accumulator import accumulate, accumulate_all
+from accumulator.history import (
+    ConversationMoved,
+    DamagedStore,
+    History,
+    HistoryError,
+    NewerFormat,
+    NotAStore,
+    fingerprint,
+    memory,
+)
+from tests.history.support import (
+    assistant,
+    reply,
+    said,
+    sql,
+    thought,
+    use,
+    user,
+    wait_for,
+    words,
+)
+from tests.support import WEATHER, needs_shared, whole_recorded_streams
+
+ASK, MORE = user("Where?"), user("And then?")
+
+
+def test_turns_come_back_in_order_after_reopening(location):
+    with History(location) as history:
+        history.append("trip", ASK)
+        body = history.record("trip", WEATHER)
+        history.append("other", MORE)
+    with History(location, create=False) as history:
+        assert said(history) == [ASK, body]
+        assert body == accumulate(WEATHER)
+        assert [(turn.number, turn.status) for turn in history.turns("trip")] == [
+            (1, "complete"),
+            (2, "complete"),
+        ]
+        assert [one[:2] for one in history.conversations()] == [("other", 1), ("trip", 2)]
+        assert history.turns("none") == history.messages("none") == []
+
+
+@needs_shared
+@pytest.mark.slow
+def test_every_real_stream_comes_back_equal_to_its_fold(history):
+    paths = whole_recorded_streams()
+    assert len(paths) > 680
+    for path in paths:
+        history.record(str(path), path)
+        assert json.dumps(said(history, str(path))) == json.dumps(list(accumulate_all(path)))
+
+
+def test_odd_values_and_key_order_come_back_exactly(history):
+    value = {"z": "\0", "a": "\ud83d alone", "\udc00": 10**29 + 1, "m": [1.0, -0.0, 1e300, True]}
+    turns = [user("\0\ud800"), reply(use(input=value), novel={"b": None, "a": -(10**30)})]
+    history.extend("naïve 'trip'; --", turns)
+    assert json.dumps(said(history, "naïve 'trip'; --")) == json.dumps(turns)
+
+
+@pytest.mark.parametrize(
+    "turn", ["Hi", {"content": "x"}, user(words(float("nan"))), user(object())]
+)
+def test_what_is_no_turn_is_refused_with_all_beside_it(history, turn):
+    with pytest.raises(ValueError, match="turn 2"):
+        history.extend("trip", [ASK, turn])
+    assert history.conversations() == []
+
+
+@pytest.mark.parametrize("name", ["", "a\0b", "\ud800", "x" * 501])
+def test_names_that_a_database_cannot_hold_are_refused(history, name):
+    with pytest.raises(ValueError, match="name"):
+        history.append(name, ASK)
+
+
+def test_the_same_response_twice_in_a_row_is_stored_once(history):
+    body = history.record("trip", WEATHER)
+    history.record("trip", WEATHER)
+    assert history.append("trip", dict(reversed(body.items())), expect=0).number == 1
+    assert said(history) == [body]
+
+
+def test_a_reused_id_or_a_repeated_question_loses_nothing(history):
+    turns = [
+        ASK,
+        ASK,
+        reply(use(input={"a": 1})),
+        reply(use(input={"a": True})),
+        ASK,
+        reply(words("A")),
+    ]
+    for turn in turns:
+        history.append("trip", turn)
+    assert json.dumps(said(history)) == json.dumps(turns)
+
+
+def test_a_writer_can_ask_to_fail_if_the_conversation_has_moved_on(history):
+    first = history.append("trip", ASK, expect=0)
+    history.append("trip", MORE, expect=first.number)
+    with pytest.raises(ConversationMoved, match="has 2 turns where 1 were expected"):
+        history.append("trip", reply(words("A")), expect=first.number)
+    with pytest.raises(ConversationMoved):
+        history.append("new", ASK, expect=1)
+    assert [one[:2] for one in history.conversations()] == [("trip", 2)]
+
+
+def test_a_fork_goes_its_own_way(history):
+    history.extend("trip", [ASK, reply(words("A")), MORE])
+    history.fork("trip", "detour", at=2)
+    history.append("detour", user("No."))
+    assert history.delete("trip")
+    assert not history.delete("trip")
+    assert said(history, "detour") == [ASK, reply(words("A")), user("No.")]
+    for source, name, at in ("trip", "x", None), ("detour", "x", 4), ("detour", "detour", 1):
+        with pytest.raises(HistoryError, match="cannot fork"):
+            history.fork(source, name, at=at)
+
+
+def test_usage_is_summed_with_the_iterations_that_the_top_level_leaves_out(history):
+    iterations = [
+        {"type": "compaction", "input_tokens": 900, "output_tokens": 40},
+        {"type": "message", "input_tokens": 50, "output_tokens": 5},
+    ]
+    usage = {"input_tokens": 50, "output_tokens": 5, "server_tool_use": {"web_search_requests": 2}}
+    history.extend("trip", [ASK, reply(usage=usage | {"iterations": iterations, "tier": "a"})])
+    history.append("other", reply(usage=usage | {"cache_read_input_tokens": None}))
+    assert history.usage("trip") == usage | {"input_tokens": 950, "output_tokens": 45}
+    assert history.usage()["server_tool_use"] == {"web_search_requests": 4}
+
+
+def test_a_call_is_begun_once_and_then_its_outcome_is_unknown(history):
+    for round in range(2):  # A gateway may use the same id in each reply.
+        history.extend("trip", [ASK, reply(use(), stop="tool_use")])
+        history.messages("trip")
+        assert [history.begin_call("trip", "toolu_1") for _ in "ab"] == [True, False]
+        assert history.turns("trip")[2 * round + 1].begun == ("toolu_1",)
+    history.append("trip", MORE)
+    assert "outcome is unknown" in history.messages("trip")[-1]["content"][0]["content"]
+    with pytest.raises(ConversationMoved):
+        history.begin_call("trip", "toolu_1", expect=4)
+    with pytest.raises(HistoryError, match="no call 'toolu_2'"):
+        history.begin_call("trip", "toolu_2")
+
+
+def test_a_thinking_turn_has_the_fingerprint_of_the_request_that_was_handed_out(history):
+    history.append("trip", ASK)
+    messages = history.messages("trip", system="A", tools=[])
+    history.append("trip", reply(thought(), words("Oslo")))
+    assert history.turns("trip")[1].prefix == fingerprint(messages, system="A", tools=[])
+    assert history.messages("trip", system="A")[1] == assistant(thought(), words("Oslo"))
+    assert history.messages("trip", system="B")[1] == assistant(words("Oslo"))
+
+
+def test_thinking_from_a_request_with_other_messages_is_left_out(history):
+    history.append("trip", ASK)
+    request = {"messages": [ASK, user("A reminder that was never stored.")]}
+    history.append("trip", reply(thought(), words("Oslo")), request=request)
+    assert history.messages("trip")[1] == assistant(words("Oslo"))
+
+
+def test_messages_follow_what_other_writers_do_and_not_what_the_caller_did(history, location):
+    turns = [ASK, reply(words("A")), MORE, reply(words("B"))]
+    history.extend("trip", turns)
+    history.messages("trip")[0]["content"] = "Changed."
+    assert history.messages("trip")[0] == ASK
+    with History(location) as other:
+        other.delete("trip")
+        other.extend("trip", [user("Anew."), *turns[1:], MORE])
+    assert history.messages("trip")[::4] == [user("Anew."), MORE]
+
+
+def test_what_is_remembered_of_requests_is_bounded(history, monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_BYTES", 250)
+    monkeypatch.setattr(memory, "_MOST_CONVERSATIONS", 3)
+    for name in "abcdeab":
+        history.delete(name)
+        history.extend(name, [user(name * 80), reply(words("A"))])
+        assert history.messages(name) == [user(name * 80), assistant(words("A"))]
+    kept = history._memory._progress
+    assert {name: one.length for name, one in kept.items()} == {"e": 0, "a": 1, "b": 1}
+
+
+# Stores that are not as they should be.
+
+
+def test_a_newer_format_is_refused(history, location):
+    sql(location, "UPDATE accumulator_format SET version = 2")
+    with pytest.raises(NewerFormat, match="has format 2"):
+        History(location)
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        ("UPDATE accumulator_turns SET message = '{' WHERE number = 2", "turn 2 is damaged"),
+        (
+            "UPDATE accumulator_turns SET checksum = checksum + 1 WHERE number = 2",
+            "turn 2 is damaged",
+        ),
+        ("DELETE FROM accumulator_turns WHERE number = 2", "turn 2 is missing"),
+        ("DELETE FROM accumulator_turns WHERE number = 3", "turn 3 is missing"),
+        ("DELETE FROM accumulator_conversations", "more than its 0 recorded turns"),
+    ],
+)
+def test_a_damaged_row_is_named(history, location, damage, complaint):
+    history.extend("trip", [ASK, reply(words("A")), MORE])
+    sql(location, damage)
+    for read in history.turns, history.messages:
+        with pytest.raises(DamagedStore, match=f"'trip'.*{complaint}"):
+            read("trip")
+    assert history.delete("trip")
+
+
+def test_a_missing_table_is_not_made_anew(history, location):
+    sql(location, "DROP TABLE accumulator_turns")
+    with pytest.raises(DamagedStore, match="accumulator_turns"):
+        History(location)
+
+
+def test_a_truncated_file_is_damaged(tmp_path):
+    with History(tmp_path / "chat.db") as history:
+        history.append("trip", user("x" * 50_000))
+    os.truncate(tmp_path / "chat.db", 20_000)
+    with pytest.raises(DamagedStore, match=r"chat\.db"):
+        History(tmp_path / "chat.db").turns("trip")
+
+
+@pytest.mark.parametrize("content", [b"x", b"My notes.\n" * 500, "a database"])
+def test_a_file_that_is_not_ours_is_left_as_it_is(tmp_path, content):
+    path = tmp_path / "theirs.db"
+    sql(path, "CREATE TABLE turns (x)") if isinstance(content, str) else path.write_bytes(content)
+    before = path.read_bytes()
+    with pytest.raises(NotAStore, match=r"theirs\.db"):
+        History(path)
+    assert path.read_bytes() == before
+    assert os.listdir(tmp_path) == ["theirs.db"]
+
+
+def test_a_reader_creates_nothing(location, tmp_path):
+    for _ in range(2):
+        with pytest.raises(NotAStore):
+            History(location, create=False)
+    assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("path", ["no/such/folder.db", ".", ":memory:"])
+def test_a_path_that_cannot_be_a_store_is_an_error(tmp_path, monkeypatch, path):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(HistoryError):
+        History(path)
+    assert os.listdir() == []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_new_files_are_their_owners_alone(tmp_path, quick_saves):
+    with History(tmp_path / "a?b#c %41.db") as history, history.recording("trip") as recording:
+        recording.feed(WEATHER.read_bytes()[:900])
+        wait_for(lambda: history.running("trip"))
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()]
+    assert modes == [0o600] * 4  # The store, its log, the log's index and the writer's lease.
+    assert os.listdir(tmp_path) == ["a?b#c %41.db"]
+
+
+def test_deleted_text_is_gone_from_the_file(tmp_path):
+    with History(tmp_path / "chat.db") as history:
+        history.append("trip", user("my secret " * 2000))
+        history.delete("trip")
+    assert b"secret" not in (tmp_path / "chat.db").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://ana:hunter2@/chat?host={folder}",
+        "postgres://ana@/chat?host={folder}&password=hunter2",
+        "postgresql://ana:hunter2@/chat?host={folder}&no_such_option=1",
+        "postgresql://ana:x@hunter2@/chat?host={folder}",
+        "postgresql://ana:hunter2/chat?host={folder}",
+        "postgresql:/ana:hunter2@/chat",
+        "other://ana:hunter2@/chat",
+        "host={folder} user=ana password=hunter2",
+    ],
+)
+def test_a_password_is_never_shown(tmp_path, monkeypatch, url):
+    monkeypatch.chdir(tmp_path)  # No server listens in this folder.
+    with pytest.raises(HistoryError) as caught:
+        History(url.format(folder=tmp_path))
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+    assert os.listdir() == []
+
+
+def test_a_closed_store_says_so(history):
+    history.close()
+    for use_it in history.conversations, lambda: history.record("trip", WEATHER):
+        with pytest.raises(HistoryError, match="is closed"):
+            use_it()
