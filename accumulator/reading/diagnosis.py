@@ -17,7 +17,7 @@ _SIGNS = {
     ),
     r"(?m)^\x1f\ufffd": "compressed with gzip; unpack it, or use curl --compressed",
 }
-_LINES_RUN_TOGETHER = re.compile(r'(?m)^(?:event:.*data:.*event:|data:.*\}data:|\{".*\}\{"type")')
+_LINES_RUN_TOGETHER = re.compile(rb'event:.*data:.*event:|data:.*\}data:|\{".*\}\{"type"')
 _MESSAGE = re.compile(r'"type"\s*:\s*"message(?:_start)?"')
 _HTTP_ERROR = re.compile(r"(?m)^HTTP/\S+ ([45]\d\d)")
 # What a stream may begin with before its first event, and a first word that is cut short.
@@ -36,21 +36,22 @@ class Clues:
 
 def with_cause(error: StreamError, decoder: Decoder, clues: Clues, *, is_log: bool) -> StreamError:
     """This error, or one that names its cause better."""
-    text = decoder.head.decode(errors="replace")
     if error.code == "second_message" and not is_log:
         error.add_detail("a log of several messages is read by accumulate_all, or `fold --all`")
     elif isinstance(error, IncompleteStream) and clues.end and clues.end.cause:
         error.add_detail(f"the connection was lost: {clues.end.cause!r:.200}")
     elif error.partial is None and error.code in ("incomplete", "not_json"):
-        if _LINES_RUN_TOGETHER.search(text):
+        lines = decoder.head.splitlines()[: decoder.line]  # What follows may not have come yet.
+        if decoder.format != "array" and any(map(_LINES_RUN_TOGETHER.match, lines)):
             return _not_a_stream("a stream without line ends; pass its chunks, not its lines")
         if error.code == "incomplete":
-            return _why_no_message(text, decoder, clues) or error
+            return _why_no_message(decoder, clues) or error
     return error
 
 
-def _why_no_message(text: str, decoder: Decoder, clues: Clues) -> StreamError | None:
+def _why_no_message(decoder: Decoder, clues: Clues) -> StreamError | None:
     """What the input was instead, unless it was simply a stream that was cut early."""
+    text = decoder.head.decode(errors="replace")
     if clues.last_value is not None:
         text = f"{clues.last_value!r:.2000}"
     elif _MESSAGE.search(text):

@@ -122,3 +122,8 @@ def test_damaged_utf_16_keeps_what_came_before_it():
 def test_an_error_in_any_dress_fails_the_stream(failure):
     with pytest.raises(FailedStream):
         fold_bytes(sse(EVENTS[:3]) + failure + sse(EVENTS[3:]))
+
+
+def test_what_follows_a_fault_does_not_change_its_name():
+    with pytest.raises(InvalidStream, match="not JSON"):
+        fold_bytes(b'{"type": oops}\n{"a":1}{"type":"ping"}\n')
