@@ -93,6 +93,8 @@ def exported(number=1, **fields):
         (exported(novelty=1), "novelty"),
         (json.dumps([ASK, {"role": "tool", "content": "x"}]), "turn 2"),
         (json.dumps(MESSAGES)[:-9], "not JSON"),
+        ("# Saved on Monday\n" + exported(), "line 1"),
+        (f"```json\n{json.dumps(MESSAGES)}\n```", "not JSON"),
         ("[]", "no turns"),
         ("", "empty"),
     ],
@@ -110,12 +112,14 @@ def test_a_faulty_file_is_named_and_creates_no_store(tmp_path, content, complain
         (json.dumps({"model": "model-a", "messages": MESSAGES}), MESSAGES),
         ("\r\n\r\n".join(json.dumps(one, ensure_ascii=False) for one in MESSAGES), MESSAGES),
         ("\n" + exported() + "\r\n" + exported(2), [ASK, ASK]),
+        (f"[{exported()},{exported(2)}]", [ASK, ASK]),
+        (f"{json.dumps(reply())}\n{json.dumps(ASK)}", [reply(), ASK]),
         (json.dumps(ASK), [ASK]),
         (json.dumps(reply(words("A"))), [reply(words("A"))]),
         (json.dumps(CUT[:5] + end()), [reply(words("Setting it."), use(input={}))]),
         (WEATHER.read_text("utf-8") * 2, [accumulate(WEATHER)]),
     ],
-    ids=["array", "request", "lines", "export", "turn", "body", "events", "stream twice"],
+    ids=lambda value: "" if isinstance(value, list) else str(len(value)),
 )
 def test_import_takes_each_kind_of_file(tmp_path, content, turns, encoding):
     (tmp_path / "trip.txt").write_bytes(content.encode(encoding))

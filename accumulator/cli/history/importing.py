@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from accumulator.cli.common import Failure, stream_failure
 from accumulator.fold.errors import StreamError
+from accumulator.fold.values import encode_json
 from accumulator.history.recording import interrupted_turn
 from accumulator.history.transfer import parse_lines
 from accumulator.history.turn import TURN_DEPTH, Turn, as_turn, as_turns, checked_name
@@ -19,10 +20,10 @@ from accumulator.wire.document import parse_document
 from accumulator.wire.sources import pieces
 
 _LINE_END = re.compile(r"\r\n|\r|\n")  # `splitlines` would also split at U+2028 inside a string.
-_EXPORT = re.compile(r'\s*\{\s*"(format|conversation)"\s*:')
-_MESSAGES = re.compile(
-    r'\s*(\[\s*\{\s*"(role|content)"|\{.{0,2000}?[^\\]"messages")\s*:', re.DOTALL
-)
+# A file that does not parse is known by its first lines, so that the error is about its own kind.
+_EXPORT = re.compile(r'^\s*\{\s*"(format|conversation)"\s*:', re.MULTILINE)
+_MESSAGES = re.compile(r'^\s*\[\s*\{\s*"(role|content)"\s*:|[^\\]"messages"\s*:', re.MULTILINE)
+_HEAD = 2000
 
 
 class Import(NamedTuple):
@@ -51,26 +52,32 @@ def read_import(file: str, into: str | None) -> Import:
 
 
 def _read(data: bytes) -> Import:
-    encoding = json.detect_encoding(data)
-    text = data.decode(encoding, "replace")  # Only to tell the kinds apart: Bedrock's is binary.
-    if _EXPORT.match(text) or _has(_first_line(text), "conversation"):
-        return Import("export", parse_lines(_LINE_END.split(data.decode(encoding))))
     try:
         value = parse_document(data, TURN_DEPTH)
-    except ValueError:
-        if _is_turn(_first_line(text)):
-            return Import("messages", {"": _turn_lines(data.decode(encoding))})
-        if _MESSAGES.match(text) or not text.strip():
-            raise
-        return _stream(data)
+    except ValueError as error:
+        return _read_lines(data, error)
+    values = value if isinstance(value, list) else [value]
     if _has(value, "messages"):
-        if not isinstance(value := value["messages"], list):
+        if not isinstance(values := value["messages"], list):
             raise ValueError("'messages' must be an array")
-    elif _is_turn(value):
-        value = [value]
-    elif not isinstance(value, list) or (value and not _has(value[0], "role")):
-        return _stream(data)
-    return Import("messages", {"": as_turns(value)})
+    elif values and _has(values[0], "conversation"):
+        return Import("export", parse_lines(map(encode_json, values)))
+    elif _has(value, "stop_reason") or (values and not _has(values[0], "role")):
+        return _stream(data)  # A whole body gives itself.
+    return Import("messages", {"": as_turns(values)})
+
+
+def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
+    encoding = json.detect_encoding(data)
+    text = data.decode(encoding, "replace")  # Only to tell the kinds apart: Bedrock's is binary.
+    first, head = _first_line(text), text.lstrip()[:_HEAD]
+    if _has(first, "conversation") or _EXPORT.search(head):
+        return Import("export", parse_lines(_LINE_END.split(data.decode(encoding))))
+    if _has(first, "role"):
+        return Import("messages", {"": _turn_lines(data.decode(encoding))})
+    if not head or (_MESSAGES.search(head) and "message_start" not in head and first is None):
+        raise why_no_document
+    return _stream(data)
 
 
 def _stream(data: bytes) -> Import:
@@ -102,13 +109,8 @@ def _turn_lines(text: str) -> list[Turn]:
 
 def _first_line(text: str) -> Any:
     with suppress(ValueError):
-        return parse_document(_LINE_END.split(text.lstrip(), 1)[0].encode(), TURN_DEPTH)
+        return parse_document(_LINE_END.split(text.lstrip(), maxsplit=1)[0].encode(), TURN_DEPTH)
     return None
-
-
-def _is_turn(value: Any) -> bool:
-    """A whole body is read as a stream, which gives itself."""
-    return _has(value, "role") and "stop_reason" not in value
 
 
 def _has(value: Any, key: str) -> bool:
