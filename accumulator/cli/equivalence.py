@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from accumulator.cli.common import Failure, json_option, printable, read_json, say, say_json
+from accumulator.cli.rehearsal import rehearsal_server
 from accumulator.cli.serve import header_option
 from accumulator.equivalence import Comparison, ServerError, check_equivalence, connect, report
 from accumulator.equivalence.builtin import CHEAP_MODEL, builtin_requests
+from accumulator.equivalence.catalog import unused_name
 from accumulator.equivalence.client import (
     ANTHROPIC_URL,
     TIMEOUT,
@@ -22,8 +24,6 @@ from accumulator.equivalence.client import (
 )
 from accumulator.equivalence.harness import CALLS_PER_REQUEST
 from accumulator.equivalence.pair import REQUEST, checked_request, recorded_folders
-from accumulator.equivalence.rehearsal import rehearsal_server
-from accumulator.serve.catalog import unused_name
 
 if TYPE_CHECKING:
     from anthropic import Anthropic

@@ -15,11 +15,11 @@ import click
 
 from accumulator.cli.common import F, Failure, say, say_json, source_of
 from accumulator.conformance.cases import load_cases
+from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair, recorded_folders
 from accumulator.equivalence.redaction import Redactor
 from accumulator.fold.errors import StreamError
 from accumulator.serve import ReplayServer, Reply, Request
-from accumulator.serve.catalog import Catalog
 from accumulator.serve.reply import Ending, Head
 from accumulator.serve.saved import replayable
 

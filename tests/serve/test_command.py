@@ -11,9 +11,9 @@ from click.testing import CliRunner
 from accumulator import FailedStream, IncompleteStream, accumulate
 from accumulator.cli import main
 from accumulator.conformance.cases import load_case
+from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair
 from accumulator.serve import Reply, Request
-from accumulator.serve.catalog import Catalog
 from tests.support import WEATHER, end, message, sse, start, text
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}

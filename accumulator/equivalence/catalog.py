@@ -1,4 +1,4 @@
-"""Named replies, and the choice among them that `accumulator serve` makes."""
+"""Named replies and recorded pairs, and the choice among them that a replay server makes."""
 
 import json
 from collections.abc import Mapping

@@ -2,8 +2,8 @@
 
 from accumulator.conformance.cases import load_case
 from accumulator.equivalence.builtin import builtin_requests
+from accumulator.equivalence.catalog import Catalog
 from accumulator.serve import ReplayServer, Reply
-from accumulator.serve.catalog import Catalog
 
 # A fixture's body is written apart from its stream, so the two are a true pair.
 _FIXTURES = {
