@@ -109,13 +109,15 @@ def _take_deltas(block: JSONObject, input_text: str, size: int) -> Iterator[JSON
 
 def _input_text(block: JSONObject, is_cut: bool) -> str:
     """A call's input as a model would have written it."""
-    if block["type"] not in CALL_TYPES or not (value := block.get("input")):
+    if block["type"] not in CALL_TYPES:
         return ""
+    if (value := block.get("input")) is None:
+        raise ValueError(f"the call {block.get('id')!r:.60} has no input")
     # Input that came broken goes out broken, or a client would take it for sound and run it.
     raw = value.get("INVALID_JSON")
     if len(value) == 1 and isinstance(raw, str) and raw and not is_cut and _is_no_object(raw):
         return raw
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False) if value else ""
 
 
 def _is_no_object(raw: str) -> bool:

@@ -30,6 +30,9 @@ def command(body: str, fragment_size: int, as_json: bool) -> None:
     """
     try:
         events = to_events(read_json(body), fragment_size=fragment_size)
+    except Failure as failure:
+        hint = "; if it is a stream, `fold` gives its body" if "not JSON" in failure.message else ""
+        raise Failure(failure.message + hint) from failure
     except ValueError as error:
         raise Failure(f"{body}: {error}") from error
     stream = b"".join(encode_json(event) + b"\n" for event in events) if as_json else to_sse(events)

@@ -35,7 +35,7 @@ def bodies(
         block_types = STABLE_BLOCK_TYPES + BETA_BLOCK_TYPES + unknown
     any_block = _any_block(tuple(block_types), anthropic_only)
     content = draw(st.lists(any_block, min_size=min_blocks, max_size=max(min_blocks, max_blocks)))
-    body = draw(_envelopes(anthropic_only)) | {"content": content}
+    body: JSONObject = draw(_envelopes(anthropic_only)) | {"content": content}
 
     for position, block in enumerate(content):
         if block["type"] in CALL_TYPES:

@@ -37,7 +37,7 @@ def test_a_terminal_is_sent_no_control_characters():
     ("arguments", "stdin", "cause"),
     [
         ([], "", "the input is empty"),
-        ([], "event: ping", "not JSON"),
+        ([], "event: ping", "if it is a stream, `fold` gives its body"),
         ([], json.dumps(message(stop_reason=None)), "no stop reason"),
         (["absent.json"], "", "absent.json: No such file"),
         (["--fragment-size", "0"], SAVED, "--fragment-size"),
