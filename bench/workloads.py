@@ -58,7 +58,7 @@ def recordings() -> list[bytes]:
         return []
     rows = map(json.loads, (RECORDINGS / "manifest.jsonl").read_bytes().splitlines())
     return [
-        (RECORDINGS / row["file"]).read_bytes()
+        (RECORDINGS / row["file"]).read_bytes().rstrip() + b"\n\n"  # The SDKs need that end.
         for row in rows
         if row["file"].endswith(".sse") and row["fidelity"] == "wire" and row["message_starts"] == 1
     ]
