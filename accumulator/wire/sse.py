@@ -13,6 +13,7 @@ from accumulator.fold.grammar import EVENT_TYPES, kind_of
 from accumulator.fold.values import parse_json, parse_plain_json
 from accumulator.wire.base import Events, LineDecoder, is_cut_short
 
+_IDLE_FIELDS = (b":", b"id:", b"retry:")  # These say nothing about the message.
 # A field behind an indent, a timestamp or curl's progress meter; or JSON with no field at all.
 # The standard would skip such a line, and a piece of the message with it.
 _STRAY_FIELD = re.compile(rb'(?<![A-Za-z_-])(?:event: ?\w+\s*$|data: ?\{")|^\s*(?P<bare>\{")')
@@ -46,28 +47,33 @@ class SSEDecoder(LineDecoder):
                 name, data = "", b""
             elif line == name_line and not data:
                 name = last_name
-            else:
-                field, _, value = line.partition(b":")
-                if data and _begins_another(name, data, field, value):
-                    self._report_once("missing_blank_line", "no blank line ends the event")
-                    yield from self._read_instead([b""], name, data)
-                    name, data = "", b""
-                if field == b"data":
-                    data = self._joined(data, value) if data else value or b" "
-                elif field == b"event":
-                    name = _text(value)
-                    name_line, last_name = self._last_name = line, name
-                elif field not in (b"", b"id", b"retry") and (stray := _STRAY_FIELD.search(line)):
-                    self._report_once("stray_text", "a line does not begin with its field's name")
-                    meant = [b"data:" + line, b""] if stray["bare"] else [line[stray.start() :]]
-                    yield from self._read_instead(meant, name, data)
-                    name, data = self._name, self._data
+            elif (value := line.removeprefix(b"data:")) != line:
+                if not data:
+                    data = value or b" "
+                elif value.strip() and _is_whole(name, data):
+                    yield from self._end_unended(name, data)
+                    name, data = "", value
+                else:
+                    data = self._joined(data, value)
+            elif line.startswith(b"event:"):
+                if name and data:
+                    yield from self._end_unended(name, data)
+                    data = b""
+                name = _text(line[len(b"event:") :])
+                name_line, last_name = self._last_name = line, name
+            elif not line.startswith(_IDLE_FIELDS) and (stray := _STRAY_FIELD.search(line)):
+                self._report_once("stray_text", "a line does not begin with its field's name")
+                meant = [b"data:" + line, b""] if stray["bare"] else [line[stray.start() :]]
+                self._name, self._data = name, data
+                yield from self._read(meant)
+                name, data = self._name, self._data
         self._name, self._data = name, data
 
-    def _read_instead(self, lines: list[bytes], name: str, data: bytes | bytearray) -> Events:
-        """Read the lines that the server should have sent."""
+    def _end_unended(self, name: str, data: bytes | bytearray) -> Events:
+        """Another event begins, so supply the blank line that should have ended this one."""
+        self._report_once("missing_blank_line", "no blank line ends the event")
         self._name, self._data = name, data
-        return self._read(lines)
+        return self._read([b""])
 
     def close(self) -> Events:
         last_line = bytes(self._unfinished)
@@ -125,13 +131,9 @@ class SSEDecoder(LineDecoder):
             self.on_deviation(code, detail)
 
 
-def _begins_another(name: str, data: bytes | bytearray, field: bytes, value: bytes) -> bool:
-    """Whether this line cannot belong to the event before it, though no blank line came."""
-    if field == b"event":
-        return bool(name)
-    if field != b"data" or not value.strip() or isinstance(data, bytearray):
-        return False
-    return not is_cut_short(data) and name != "error"
+def _is_whole(name: str, data: bytes | bytearray) -> bool:
+    """Whether more data must belong to another event. An error's plain text is never whole."""
+    return not (isinstance(data, bytearray) or name == "error" or is_cut_short(data))
 
 
 def _text(value: bytes) -> str:
