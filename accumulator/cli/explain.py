@@ -63,10 +63,8 @@ def _print(record: Trace) -> None:
     text = "\n".join(
         report(record, shutil.get_terminal_size(fallback=(100, 24)).columns, printable)
     )
-    if sys.stdout.isatty():
-        click.echo(text)
-    else:
-        say(click.unstyle(text))
+    # Not `say`, which would escape the styles. The bytes are UTF-8 whatever the locale.
+    click.echo((text if sys.stdout.isatty() else click.unstyle(text)).encode())
 
 
 def _as_json(record: Trace) -> dict[str, Any]:

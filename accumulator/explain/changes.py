@@ -11,8 +11,7 @@ import msgspec
 
 from accumulator.fold.block import Block
 from accumulator.fold.rules import MessageAccumulator
-from accumulator.live.growth import ValuePath
-from accumulator.live.views import whole_characters
+from accumulator.live.growth import ValuePath, whole_characters
 
 BUFFER_PATH = ("input", "INVALID_JSON")  # Where a snapshot shows the buffer of an open call.
 
@@ -39,10 +38,10 @@ class Watcher:
         if not accumulator.blocks:
             return partial(self._after_first_events, accumulator.snapshot())
         if block and block.is_open and isinstance(delta, dict):
-            fields = [field for field in delta if field != "type"]
-            if _only_appends(block, delta, fields):
-                lengths = {field: block.buffers[field].tell() for field in fields}
-                return partial(self._after_pieces, block, lengths)
+            if (fields := _touched_fields(block, delta)) is not None:
+                lengths = {key: block.buffers[key].tell() for key in fields if key in block.buffers}
+                others = [key for key in fields if key not in lengths]
+                return partial(self._after_delta, block, lengths, others, _part(block, others))
             citations = block.fields.get("citations")
             if delta.get("type") == "citations_delta" and citations and isinstance(citations, list):
                 return partial(self._after_citation, block, len(citations))
@@ -54,14 +53,18 @@ class Watcher:
         self._positions = {block: at for at, block in enumerate(self._accumulator.blocks)}
         return _differences((), snapshot, self._accumulator.snapshot())
 
-    def _after_pieces(self, block: Block, lengths: dict[str, int]) -> Iterator[Change]:
+    def _after_delta(
+        self, block: Block, lengths: dict[str, int], others: list[str], earlier: Any
+    ) -> Iterator[Change]:
+        path = ("content", self._positions[block])
         for field, length in lengths.items():
             buffer = block.buffers[field]
             buffer.seek(max(0, length - 1))  # That character may be half of a surrogate pair.
             last, new = buffer.read(min(1, length)), buffer.read()
             if piece := whole_characters(last + new)[0][len(whole_characters(last)[0]) :]:
                 place = BUFFER_PATH if block.is_call and field == "partial_json" else (field,)
-                yield Change("append", ("content", self._positions[block], *place), piece)
+                yield Change("append", (*path, *place), piece)
+        yield from _differences(path, earlier, _part(block, others))
 
     def _after_citation(self, block: Block, count: int) -> Iterator[Change]:
         for citation in block.fields["citations"][count:]:
@@ -92,12 +95,20 @@ class Watcher:
             self._positions[later] -= 1
 
 
-def _only_appends(block: Block, delta: dict[str, Any], fields: list[str]) -> bool:
-    """Whether the fold has appended such a delta before, and has a buffer for all of this one."""
+def _touched_fields(block: Block, delta: dict[str, Any]) -> list[str] | None:
+    """The fields that a delta can change, if like ones came before and its buffers will stay."""
     kind = str(delta.get("type"))
-    return (kind in block.routes or kind in block.unknown_deltas) and all(
-        field in block.buffers and isinstance(delta[field], str) for field in fields
-    )
+    if kind in block.routes:
+        return [block.routes[kind][0]]
+    if kind not in block.unknown_deltas or "input" in delta:  # An open call's `input` is hidden.
+        return None
+    fields = [field for field in delta if field != "type"]
+    is_as_before = all(isinstance(delta[key], str) == (key in block.buffers) for key in fields)
+    return fields if is_as_before else None
+
+
+def _part(block: Block, fields: list[str]) -> Any:
+    return {field: _copy(block.fields[field]) for field in fields if field in block.fields}
 
 
 def _differences(path: ValuePath, old: Any, new: Any) -> Iterator[Change]:

@@ -20,11 +20,14 @@ _SCRIPTS = "values.js", "json_view.js", "timeline.js", "page.js"
 
 def page(trace: Trace, title: str) -> str:
     """All that came from the stream is packed in base64, so none of it can be taken for HTML."""
+    keys: dict[str, int] = {}
+    steps = [_step(step, keys) for step in trace.steps]
     data = {
         "title": title,
         "sentences": SENTENCES,
         "blocks": msgspec.to_builtins(trace.blocks),
-        "steps": list(map(_step, trace.steps)),
+        "steps": steps,
+        "keys": list(keys),
     }
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     return Template(_asset("page.html")).substitute(
@@ -35,7 +38,7 @@ def page(trace: Trace, title: str) -> str:
     )
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _step(step: Step, keys: dict[str, int]) -> dict[str, Any]:
     return {
         "isEvent": step.number is not None,
         "line": step.line,
@@ -45,14 +48,16 @@ def _step(step: Step) -> dict[str, Any]:
         "findings": [found._asdict() for found in step.findings],
         "wire": step.wire,
         "event": None if step.event is None else _exact(step.event),
-        "changes": list(map(_change, step.changes)),
+        "changes": [_change(change, keys) for change in step.changes],
         "buffered": step.buffered,
-        "previewChanges": list(map(_change, step.preview_changes)),
+        "previewChanges": [_change(change, keys) for change in step.preview_changes],
     }
 
 
-def _change(change: Change) -> list[Any]:
-    return [change.op, change.path, _exact(change.value)]
+def _change(change: Change, keys: dict[str, int]) -> list[Any]:
+    """A key may be long and in thousands of paths, so a path holds `[its place in keys]`."""
+    path = [[keys.setdefault(at, len(keys))] if isinstance(at, str) else at for at in change.path]
+    return [change.op, path, _exact(change.value)]
 
 
 def _exact(value: Any, levels: int = 250) -> Any:

@@ -4,14 +4,19 @@ Nothing here is ever overwritten, only appended to. So a state is no more than a
 and costs nothing until it is read.
 """
 
+import re
 from io import StringIO
 from typing import Any
 
 import msgspec
 
 from accumulator.fold.shapes import JSONObject
+from accumulator.fold.values import join_surrogates
 
 ValuePath = tuple[str | int, ...]
+
+_LONGEST_KEY_SHOWN = 100
+_has_surrogate = re.compile("[\ud800-\udfff]").search
 
 
 class Container:
@@ -60,5 +65,18 @@ class Growth(msgspec.Struct, frozen=True):
 
 def path_text(path: ValuePath) -> str:
     """A path as people write it: `rows[0].city`."""
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    steps = (f"[{step}]" if isinstance(step, int) else f".{_shortened(step)}" for step in path)
     return "".join(steps).removeprefix(".")
+
+
+def _shortened(key: str) -> str:
+    """A key is written again for every value below it."""
+    return key if len(key) <= _LONGEST_KEY_SHOWN else key[:_LONGEST_KEY_SHOWN] + "…"
+
+
+def whole_characters(text: str) -> tuple[str, str]:
+    """What can be shown of a growing text, and the half of a surrogate pair that must wait."""
+    if text.isascii() or not _has_surrogate(text):
+        return text, ""
+    text = join_surrogates(text)
+    return (text[:-1], text[-1]) if "\ud800" <= text[-1] <= "\udbff" else (text, "")

@@ -25,7 +25,7 @@ from io import StringIO
 from typing import Any
 
 from accumulator.fold.values import MAX_DEPTH, parse_json, standard_decoder
-from accumulator.live.growth import Container, Growth
+from accumulator.live.growth import Container, Growth, ValuePath, whole_characters
 
 # As much of a string as can be decoded now. The first half of a pair waits for its second.
 _HEX = "[0-9a-fA-F]"
@@ -63,15 +63,15 @@ class PreviewParser:
         self._next = OBJECT
         self._container = Container(None, is_object=False)  # Stands in until the first brace.
         self._token = StringIO()  # The key, string or word in hand.
-        self._path: tuple[str | int, ...] | None = None  # Of the string in hand, once it shows.
-        self._cut_escape = ""
+        self._path: ValuePath | None = None  # Of the string in hand, once it shows.
+        self._held = ""  # Half of an escape or a surrogate pair, which waits for the rest.
         self._growths: list[Growth] = []
 
     def feed(self, fragment: str) -> list[Growth]:
         """What this fragment added, in order. It never raises."""
         # Most fragments are from the middle of a string, and need no decoding.
         is_plain = '"' not in fragment and "\\" not in fragment and fragment.isprintable()
-        if is_plain and self._path and fragment and not self._cut_escape:
+        if is_plain and self._path and fragment and not self._held:
             container, token = self._container, self._token
             token.write(fragment)
             count = len(container.values)
@@ -79,7 +79,8 @@ class PreviewParser:
         growths = self._growths = []
         if self.is_broken:
             return growths
-        text, at, self._cut_escape = self._cut_escape + fragment, 0, ""
+        text, self._held = whole_characters(self._held + fragment)
+        at = 0
         try:
             while at < len(text):
                 if self._next is REST_OF_STRING or self._next is REST_OF_KEY:
@@ -137,7 +138,7 @@ class PreviewParser:
         if text[end] != '"':
             if not _IS_CUT_ESCAPE(text, end):
                 raise ValueError(text[end])
-            self._cut_escape = text[end:]
+            self._held = text[end:] + self._held
             return len(text)
         if self._next is REST_OF_KEY:
             container.keys.append(token.getvalue())

@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import re
 from base64 import b64decode
@@ -101,6 +102,20 @@ def test_the_page_stands_alone_and_holds_no_headers(tmp_path):
     data = gzip.decompress(b64decode(re.search(r'text/plain">(.*?)<', page)[1]))
     assert b"toolu_01Forecast" in data
     assert b"secret-key" not in data
+
+
+def test_the_page_does_not_repeat_a_key_for_every_piece_of_its_value():
+    events = [start(), *call(0, f'{{"{"k" * 10_000}":"', *"v" * 500, '"}'), *end()]
+    page = explain("--html", "-", stdin=sse(events)).stdout
+    assert len(gzip.decompress(b64decode(re.search(r'text/plain">(.*?)<', page)[1]))) < 10**6
+
+
+def test_a_terminal_of_another_encoding_is_no_failure(monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "latin-1")
+    monkeypatch.setattr(terminal, "isatty", lambda: True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    main(["explain", str(WEATHER)], standalone_mode=False)
+    assert "\x1b[1m✓ complete".encode() in terminal.buffer.getvalue()
 
 
 def test_the_page_never_overwrites_the_stream(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from accumulator import StreamError, check
 from accumulator.explain.sentences import SENTENCES
 from accumulator.explain.trace import trace
+from accumulator.fold.block import Block
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import pieces
 from tests.live.support import unruly_stream
@@ -116,6 +117,31 @@ def test_odd_events(junk):
 def test_a_known_delta_for_a_field_that_an_unknown_one_began(kind, field):
     deltas = [delta(0, one, **{field: "{"}) for one in ("new_delta", kind, "new_delta", kind)]
     check_trace([start(), block(0, "new"), *deltas, stop(0), *end()])
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        delta(0, "thinking_delta", thinking="a", estimated_tokens=5),
+        delta(0, "new_delta", thinking="a", n=[1]),
+    ],
+)
+def test_a_delta_with_more_than_text_does_not_copy_the_text_so_far(monkeypatch, piece):
+    events = [start(), block(0, "thinking", thinking="", signature=""), *[piece] * 100]
+    check_trace([*events, stop(0), *end()])
+    copies, so_far = [], Block.so_far
+    monkeypatch.setattr(Block, "so_far", lambda block: copies.append(1) or so_far(block))
+    trace(events)
+    assert len(copies) < 10
+
+
+@pytest.mark.parametrize("kind", ["text", "tool_use", "new"])
+def test_unknown_deltas_that_append_and_assign_in_any_order(kind):
+    draw, values = random.Random(3), ["a", "\ud83d", "\ude00", None, 1, [1], [1, 2], {"a": 1}]
+    for _ in range(100):
+        fields = draw.sample(["x", "y", "input", "partial_json", "text"], 2)
+        deltas = [delta(0, "new_delta", **{f: draw.choice(values) for f in fields}) for _ in "abcd"]
+        check_trace([start(), block(0, kind), *deltas, stop(0), *end()])
 
 
 @pytest.mark.parametrize(

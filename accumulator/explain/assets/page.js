@@ -8,7 +8,10 @@ async function unpack(base64) {
 }
 
 const trace = await unpack(byId("data").textContent);
-const { steps, blocks } = trace;
+const { steps, blocks, keys } = trace;
+for (const change of steps.flatMap((step) => [...step.changes, ...step.previewChanges])) {
+  change[1] = change[1].map((at) => (Array.isArray(at) ? keys[at[0]] : at)); // Each key came once.
+}
 const lastStep = steps.length - 1;
 const eventCount = steps.filter((step) => step.isEvent).length;
 const body = new Replay((at) => steps[at].changes);
