@@ -5,6 +5,7 @@ The display only ever appends, so it scrolls like any other output and can be pi
 
 import json
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import click
@@ -34,6 +35,15 @@ def show_live(source: Source, **options: Any) -> Message:
     return live.reader.finish()
 
 
+@dataclass
+class _Call:
+    """A call that has begun and not ended."""
+
+    heading: str
+    has_previews: bool = False
+    container: ToolCallPreviewChunk | None = None  # Shows only if it stays empty.
+
+
 class _Display:
     """A heading for each block, and under it the block's content, indented."""
 
@@ -41,31 +51,31 @@ class _Display:
         self._output: list[str] = []
         self._is_in_line = False
         self._index: int | None = None  # Of the block under the latest heading.
-        self._names: dict[int, str] = {}  # Of the calls that have begun and not ended.
+        self._calls: dict[int, _Call] = {}
         self._path: ValuePath | None = None  # Of the string on the line in hand.
-        self._container: ToolCallPreviewChunk | None = None  # Shows only if it stays empty.
 
     def show(self, chunk: Chunk) -> None:
         if chunk.type == "text" or chunk.type == "thinking":
             self._turn_to(chunk.index, chunk.type)
             self._write(chunk.text, is_dim=chunk.type == "thinking")
         elif chunk.type == "tool-call-start":
-            self._names[chunk.index] = chunk.name
-            self._turn_to(chunk.index, f"call {chunk.name}")
+            call = self._calls[chunk.index] = _Call(f"call {chunk.name}")
+            self._turn_to(chunk.index, call.heading)
         elif chunk.type == "tool-call-preview":
-            self._turn_to(chunk.index, f"call {self._names.get(chunk.index)}")
-            self._preview(chunk)
+            self._preview(self._calls[chunk.index], chunk)
         elif chunk.type == "tool-call-ready":
-            self._last_line(chunk.index, f"call {chunk.name}", "ready", "green")
+            self._end(chunk.index, "ready", "green", chunk.input)
         elif chunk.type == "tool-call-error":
-            verdict = "the input is cut off or no JSON object"
-            self._last_line(chunk.index, f"call {chunk.name}", verdict, "red")
-        elif chunk.type == "block" and chunk.index in self._names:
-            self._last_line(chunk.index, f"call {self._names[chunk.index]}", "left to the server")
+            self._end(chunk.index, "the input is cut off or no JSON object", "red")
+        elif chunk.type == "block" and chunk.block["type"] == "tool_use":
+            self._end(chunk.index, "its stop never came", "yellow", chunk.block.get("input"))
+        elif chunk.type == "block" and chunk.index in self._calls:
+            self._end(chunk.index, "left to the server", None, chunk.block.get("input"))
         elif chunk.type == "block":
             self._turn_to(chunk.index, chunk.block["type"])
         elif chunk.type == "withdrawn":
-            self._last_line(chunk.index, f"block {chunk.index}", "withdrawn by the server", "red")
+            self._end(chunk.index, "withdrawn by the server", "red")
+            self._calls = {at - (at > chunk.index): call for at, call in self._calls.items()}
             self._index = None
         elif chunk.type == "done":
             self._turn_to(-1, f"done: {chunk.message.get('stop_reason')}")
@@ -80,35 +90,38 @@ class _Display:
             click.echo("".join(self._output), nl=False, err=True)
             self._output.clear()
 
-    def _preview(self, chunk: ToolCallPreviewChunk) -> None:
+    def _preview(self, call: _Call, chunk: ToolCallPreviewChunk) -> None:
+        self._turn_to(chunk.index, call.heading)
+        call.has_previews = True
         if chunk.path != self._path or not chunk.appends:
-            if self._container and self._container.path != chunk.path[:-1]:
-                self._empty_container()
-            self._container = None
+            if call.container and call.container.path != chunk.path[:-1]:
+                self._empty_container(call.container)
+            call.container = None
             if isinstance(chunk.piece, (dict, list)):
-                self._container = chunk if chunk.path else None
+                call.container = chunk if chunk.path else None
                 return
             self._label(chunk.path)
         piece = chunk.piece if isinstance(chunk.piece, str) else json.dumps(chunk.piece)
         self._write(piece, indent=_INDENT * 2)
 
-    def _empty_container(self) -> None:
-        if self._container and self._container.index == self._index:
-            self._label(self._container.path)
-            self._write(json.dumps(self._container.piece))
-        self._container = None
+    def _empty_container(self, chunk: ToolCallPreviewChunk) -> None:
+        self._label(chunk.path)
+        self._write(json.dumps(chunk.piece))
 
     def _label(self, path: ValuePath) -> None:
         self.end_line()
         self._output.append(click.style(f"{_INDENT}{_one_line(path_text(path))}: ", fg="cyan"))
         self._is_in_line, self._path = True, path
 
-    def _last_line(self, index: int, heading: str, verdict: str, colour: str | None = None) -> None:
-        self._turn_to(index, heading)
-        self._empty_container()
+    def _end(self, index: int, verdict: str, colour: str | None, whole_input: Any = None) -> None:
+        call = self._calls.pop(index, None) or _Call(f"block {index}")
+        self._turn_to(index, call.heading)
+        if call.container:
+            self._empty_container(call.container)
+        if whole_input and not call.has_previews:  # It came in one piece, with the call's start.
+            self._write(json.dumps(whole_input, ensure_ascii=False))
         self.end_line()
         self._output.append(click.style(f"{_INDENT}({verdict})", fg=colour) + "\n")
-        self._names.pop(index, None)
 
     def _turn_to(self, index: int, heading: str) -> None:
         """Blocks may overlap, so a heading is repeated whenever another block has come between."""

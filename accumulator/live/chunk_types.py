@@ -110,7 +110,7 @@ class ToolCallErrorChunk(_Chunk, frozen=True):
 
 
 class BlockChunk(_Chunk, frozen=True):
-    """A finished block that is not text, thinking or a client's call."""
+    """A finished block with no chunk of its own, or a client's call whose stop never came."""
 
     type: ClassVar[Literal["block"]] = "block"
     index: int

@@ -42,15 +42,16 @@ class LiveReader:
                         yield chunk
                 else:
                     yield from view.other_delta(delta)
+            elif kind in ("content_block_start", "content_block_stop"):
+                yield from self._changes(event.get("index"), is_stop=kind == "content_block_stop")
             else:
-                is_about_block = kind in ("content_block_start", "content_block_stop")
-                yield from self._changes(event.get("index") if is_about_block else None)
+                yield from self._changes()
         if isinstance(piece, End):
             message = self.reader.finish()
-            yield from self._changes(None)
+            yield from self._changes()
             yield DoneChunk(message)
 
-    def _changes(self, index: int | None) -> Iterator[Chunk]:
+    def _changes(self, index: int | None = None, *, is_stop: bool = False) -> Iterator[Chunk]:
         """The chunks for the blocks that the latest event closed or began."""
         accumulator = self._accumulator
         if accumulator.has_ended:
@@ -59,7 +60,9 @@ class LiveReader:
                     yield from self._settle(block)
             return
         if index is not None and index in self._view_at:
-            yield from self._settle(self._view_at[index].block)
+            view = self._view_at[index]
+            view.awaits_stop &= not is_stop
+            yield from self._settle(view.block)
         if self._blocks_seen:  # The last block may have been waiting for this event.
             yield from self._settle(accumulator.blocks[self._blocks_seen - 1])
         for block in accumulator.blocks[self._blocks_seen :]:

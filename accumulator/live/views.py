@@ -1,14 +1,12 @@
 """A view watches one block of the fold, and makes the chunks for it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
 from accumulator.fold.block import Block
-from accumulator.fold.grammar import CALL_TYPES
-from accumulator.fold.values import join_surrogates
+from accumulator.fold.grammar import CALL_TYPES, PIECE_FIELDS
 from accumulator.live.chunk_types import (
     BlockChunk,
     Chunk,
@@ -20,22 +18,20 @@ from accumulator.live.chunk_types import (
     ToolCallReadyChunk,
     ToolCallStartChunk,
 )
+from accumulator.live.growth import whole_characters
 from accumulator.live.preview import PreviewParser
 from accumulator.live.results import invalid_input_result
-
-_has_surrogate = re.compile("[\ud800-\udfff]").search
 
 
 class View:
     """Shows its block once that is finished. Its subclasses show theirs on the way."""
 
-    delta_type = ""  # The delta that carries the block's pieces, and its field that holds them.
-    field = ""
-
-    def __init__(self, block: Block, index: int) -> None:
+    def __init__(self, block: Block, index: int, delta_type: str = "") -> None:
         self.block = block
         self.index = index
-        self._half_pair = ""
+        self.awaits_stop = block.is_open  # The fold also closes blocks whose stop never came.
+        # The delta that carries the block's pieces, and its field that holds them.
+        self.delta_type, self.field = delta_type, PIECE_FIELDS.get(delta_type, "")
 
     def start(self) -> Iterator[Chunk]:
         return iter(())
@@ -53,16 +49,20 @@ class View:
 
 
 class TextView(View):
-    delta_type, field = "text_delta", "text"
-    _chunk: type[TextChunk | ThinkingChunk] = TextChunk
-    _citations_shown = 0
+    """Shows text or thinking."""
+
+    def __init__(self, block: Block, index: int) -> None:
+        super().__init__(block, index, f"{block.type}_delta")
+        self._chunk = TextChunk if block.type == "text" else ThinkingChunk
+        self._citations_shown = 0
+        self._half_pair = ""
 
     def start(self) -> Iterator[Chunk]:
         yield from self._citations()
         yield from self.grow(self.block.fields.get(self.field) or "")
 
     def grow(self, piece: str) -> Sequence[Chunk]:
-        if self._half_pair or (not piece.isascii() and _has_surrogate(piece)):
+        if self._half_pair or not piece.isprintable():  # The quickest test for surrogates.
             piece, self._half_pair = whole_characters(self._half_pair + piece)
         return (self._chunk(self.index, piece),) if piece else ()
 
@@ -81,16 +81,9 @@ class TextView(View):
             self._citations_shown = len(citations)
 
 
-class ThinkingView(TextView):
-    delta_type, field = "thinking_delta", "thinking"
-    _chunk = ThinkingChunk
-
-
 class CallView(View):
-    delta_type, field = "input_json_delta", "partial_json"
-
     def __init__(self, block: Block, index: int, max_depth: int) -> None:
-        super().__init__(block, index)
+        super().__init__(block, index, "input_json_delta")
         self.id: str = block.fields.get("id") or ""
         self.name: str = block.fields.get("name") or ""
         self.parser = PreviewParser(max_depth)
@@ -99,8 +92,6 @@ class CallView(View):
         yield ToolCallStartChunk(self.index, self.id, self.name)
 
     def grow(self, piece: str) -> Sequence[Chunk]:
-        if self._half_pair or (not piece.isascii() and _has_surrogate(piece)):
-            piece, self._half_pair = whole_characters(self._half_pair + piece)
         chunks = []
         for new in self.parser.feed(piece):
             chunks.append(
@@ -115,6 +106,8 @@ class CallView(View):
         elif (raw := block.invalid_input) is not None:
             result = invalid_input_result(block.fields, raw)
             yield ToolCallErrorChunk(self.index, self.id, self.name, raw, result)
+        elif self.awaits_stop:  # Its input parses, but the stream never said that it was whole.
+            yield from super().stop()
         else:
             whole = msgspec.to_builtins(block.fields.get("input") or {})
             yield ToolCallReadyChunk(self.index, self.id, self.name, whole)
@@ -123,10 +116,4 @@ class CallView(View):
 def view_of(block: Block, index: int, max_depth: int, *, server_previews: bool) -> View:
     if block.type == "tool_use" or (server_previews and block.type in CALL_TYPES):
         return CallView(block, index, max_depth)
-    return {"text": TextView, "thinking": ThinkingView}.get(block.type, View)(block, index)
-
-
-def whole_characters(text: str) -> tuple[str, str]:
-    """What can be shown of a growing text, and the half of a surrogate pair that must wait."""
-    text = join_surrogates(text)
-    return (text[:-1], text[-1]) if "\ud800" <= text[-1:] <= "\udbff" else (text, "")
+    return TextView(block, index) if block.type in ("text", "thinking") else View(block, index)

@@ -45,6 +45,8 @@ def rebuilt(seen):
         elif chunk.type in ("tool-call-ready", "tool-call-error", "block"):
             assert chunk.index not in content
             fields = chunk.to_dict()
+            if chunk.type == "block" and chunk.block["type"] == "tool_use":  # It was left open.
+                fields = chunk.block
             call = {key: fields[key] for key in ("id", "name", "input", "raw") if key in fields}
             content[chunk.index] = fields.get("block", call)
         elif chunk.type == "withdrawn":

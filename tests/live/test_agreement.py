@@ -29,6 +29,9 @@ def check_agreement(source):
         return False
     assert exact(seen[-1].message) == exact(body), source
     assert rebuilt(seen) == as_shown(body, reader.accumulator.invalid_inputs), source
+    if any(chunk.type == "block" and chunk.block["type"] == "tool_use" for chunk in seen):
+        codes = {deviation.code for deviation in reader.deviations}
+        assert codes & {"missing_block_stop", "index_reused"} or body["stop_reason"] == "max_tokens"
     previews = {}
     for chunk in seen:
         if chunk.type == "tool-call-start":

@@ -128,6 +128,24 @@ def test_a_call_that_is_not_known_to_be_whole_is_never_ready(events, ending):
     assert {chunk.type for chunk in seen} <= {"tool-call-start", "tool-call-preview"}
 
 
+@pytest.mark.parametrize("fragments", [['{"a":1}'], []])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        end("tool_use"),
+        end("tool_use")[:1],
+        [*end("tool_use"), stop(0)],
+        [*text(1, "a"), *end("max_tokens")],
+        [*text(0, "a"), *end("tool_use")],  # The stop of the next block at its index.
+    ],
+)
+def test_a_call_whose_stop_never_came_is_a_block_and_never_ready(fragments, rest):
+    *seen, done = chunks([start(), *call(0, *fragments)[:-1], *rest])
+    assert [chunk for chunk in seen if chunk.type in ("block", "tool-call-ready")] == [
+        BlockChunk(0, done.message["content"][0])
+    ]
+
+
 def test_a_call_cut_by_the_token_limit_is_an_error_even_without_its_stop():
     seen = list(chunks([start(), *call(0, '{"a":1,"b":6')[:-1], *end("max_tokens")]))
     assert (seen[-2].type, seen[-2].raw) == ("tool-call-error", '{"a":1,"b":6')

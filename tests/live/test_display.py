@@ -1,7 +1,11 @@
+import random
+from contextlib import suppress
+
 import pytest
 
-from accumulator import IncompleteStream, accumulate
+from accumulator import IncompleteStream, StreamError, accumulate
 from accumulator.cli.live_display import show_live
+from tests.live.support import unruly_stream
 from tests.support import WEATHER, block, call, end, run_command, start, stop, text
 
 WEATHER_SHOWN = """\
@@ -63,6 +67,42 @@ def test_overlapping_blocks_and_every_way_that_a_block_ends(capsys):
         " | block 1 | (withdrawn by the server) | call find | (left to the server) | compaction"
         " | done: end_turn"
     )
+
+
+def lines_shown(capsys, *events):
+    show_live([start(), *events, *end("tool_use")])
+    return " | ".join(map(str.strip, capsys.readouterr().err.splitlines()[:-1]))
+
+
+def test_a_call_that_was_left_open(capsys):
+    shown = lines_shown(capsys, *call(0, '{"q":1}')[:-1])
+    assert shown == "call find | q: 1 | (its stop never came)"
+
+
+def test_an_input_that_came_with_the_start_shows(capsys):
+    whole = block(0, "tool_use", id="toolu_1", name="find", input={"q": "Tromsø"})
+    assert lines_shown(capsys, whole, stop(0)) == 'call find | {"q": "Tromsø"} | (ready)'
+
+
+def test_a_call_loses_nothing_when_other_blocks_come_between(capsys):
+    first, second = call(0, '{"a":1', name="one"), call(1, '{"b":[', '],"c":2}', name="two")
+    events = [first[0], *second[:2], first[1], stop(0, incomplete=True), *second[2:]]
+    assert lines_shown(capsys, *events).endswith(
+        "call one | (withdrawn by the server) | call two | b: [] | c: 2 | (ready)"
+    )
+
+
+def test_a_long_key_is_not_written_out_for_every_value(capsys):
+    shown = lines_shown(capsys, *call(0, f'{{"{"k" * 5000}":[1,2]}}'))
+    assert shown == f"call find | {'k' * 100}…[0]: 1 | {'k' * 100}…[1]: 2 | (ready)"
+
+
+def test_any_complete_stream_can_be_shown(capsys):
+    draw = random.Random(2)
+    for _ in range(300):
+        with suppress(StreamError):
+            show_live(unruly_stream(draw))
+    assert capsys.readouterr().err.count("\ndone: ") > 100
 
 
 def test_content_stays_text_and_a_cut_stream_ends_its_line(capsys):
