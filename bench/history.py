@@ -88,9 +88,13 @@ def _appending(location: str) -> list[str]:
 
 
 def _recording(location: str) -> Iterator[list[str]]:
-    streams = {
+    streams: dict[str, list[Any]] = {
         "20,000 text deltas": workloads.in_16_kb(workloads.long_text()),
         "the same, an event a chunk": workloads.by_event(workloads.long_text()),
+        "the same, as event dicts": [
+            json.loads(event.partition(b"data:")[2])
+            for event in workloads.by_event(workloads.long_text())
+        ],
         "400 KB of tool input": workloads.in_16_kb(workloads.thinking_and_tool(400_000)),
         "200,000 text deltas": workloads.in_16_kb(workloads.long_text(200_000)),
         "2,000,000 text deltas": workloads.in_16_kb(workloads.long_text(2_000_000)),
@@ -99,7 +103,7 @@ def _recording(location: str) -> Iterator[list[str]]:
     with History(location) as history:
         in_loop = AsyncHistory(history)
 
-        def row(title: str, chunks: list[bytes]) -> list[str]:
+        def row(title: str, chunks: list[Any]) -> list[str]:
             works: dict[str, Callable[[], object]] = {
                 "fold": lambda: accumulate(chunks),
                 "record": lambda: history.record(next(names), chunks),

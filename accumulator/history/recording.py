@@ -7,7 +7,7 @@ written once however long the stream runs, and recovery is the same fold again.
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,8 @@ from accumulator.history.sending.notices import invalid_input
 from accumulator.history.turn import Fingerprint, Turn, plain
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import End
+
+_as_lines = msgspec.json.Encoder().encode_lines
 
 
 class Recording(Reader):
@@ -69,11 +71,15 @@ class Recording(Reader):
         )
 
     def _events(self, piece: Any) -> Iterable[Any]:
-        events = super()._events(piece)
-        if isinstance(piece, (bytes, bytearray, memoryview)):
+        events = Reader._events(self, piece)
+        # An event is kept as a JSON line, and at once: the caller may go on to change it.
+        if type(piece) is dict and "type" in piece:
+            try:
+                self.unsaved.append(_as_lines((piece,)))
+            except (TypeError, ValueError, RecursionError):
+                return self._keeping(events)
+        elif isinstance(piece, (bytes, bytearray, memoryview)):
             self.unsaved.append(bytes(piece))
-        elif isinstance(piece, dict):
-            self._keep(piece)
         elif isinstance(piece, str):
             self.unsaved.append(piece.encode("utf-8", "surrogatepass"))
         elif not isinstance(piece, End):
@@ -81,17 +87,14 @@ class Recording(Reader):
         return events
 
     def _keeping(self, events: Iterable[Any]) -> Iterator[Any]:
+        """The slower way, for other libraries' events and for what the quick encoder refuses."""
         for event in events:
-            self._keep(event)
+            try:
+                self.unsaved.append(encode_json(event) + b"\n")
+            except (TypeError, RecursionError):
+                with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
+                    self.unsaved.append(encode_json(plain(event)) + b"\n")
             yield event
-
-    def _keep(self, event: Mapping[str, Any]) -> None:
-        """As a JSON line, at once: the caller may go on to change the event."""
-        try:
-            self.unsaved.append(encode_json(event) + b"\n")
-        except (TypeError, RecursionError):
-            with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
-                self.unsaved.append(encode_json(plain(event)) + b"\n")
 
 
 def recover(parts: list[bytes]) -> tuple[Turn | None, int | None]:

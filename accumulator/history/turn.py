@@ -33,7 +33,7 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     quote: str | None = None  # Of the interrupted reply that the request ended by quoting.
 
 
-class Turn(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     """A request turn or a whole response body, with the notes kept beside it."""
 
     message: JSONObject

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 import sys
 import threading
@@ -130,6 +131,10 @@ def test_a_relay_that_is_open_at_exit_is_kept_quietly(history, location, way):
     assert wait_for(lambda: statuses(history)) == ["interrupted"]
 
 
+def boto3_events(events):
+    return [{"chunk": {"bytes": json.dumps(event).encode()}} for event in events]
+
+
 def sdk_events(events):
     from anthropic import BaseModel
 
@@ -137,7 +142,14 @@ def sdk_events(events):
 
 
 @pytest.mark.parametrize(
-    "form", [list, sdk_events, lambda events: [sse(events)], lambda events: [sse(events).decode()]]
+    "form",
+    [
+        list,
+        sdk_events,
+        boto3_events,
+        lambda events: [sse(events)],
+        lambda events: [sse(events).decode()],
+    ],
 )
 def test_a_stalled_stream_is_saved_but_not_taken_for_interrupted(
     history, location, quick_saves, form
