@@ -4,7 +4,14 @@ import pickle
 
 import pytest
 
-from accumulator import FailedStream, InvalidStream, MessageAccumulator, StreamError, accumulate
+from accumulator import (
+    FailedStream,
+    IncompleteStream,
+    InvalidStream,
+    MessageAccumulator,
+    StreamError,
+    accumulate,
+)
 from accumulator.fold.tool_input import whole_members
 from accumulator.fold.values import encode_json, parse_json
 from tests.support import block, call, delta, end, error, start, stop, text
@@ -53,6 +60,7 @@ def test_deltas_after_the_first_take_the_quick_route(monkeypatch):
         ([{"type": "message_start"}], "'message' must be an object, but is missing (event 1)"),
         ([start(content="Hi")], "'content' must be an array, but is \"Hi\" (event 1)"),
         ([start(id=1)], "'id' must be a string, but is 1 (event 1)"),
+        ([start(content=[1])], "a block must be an object, not 1 (event 1)"),
         ([start(id=b"1")], "b'1' is not a JSON value (event 1)"),
         ([start(usage={1: 2})], "the key 1 is not a string (event 1)"),
         ([start(nest=nested(200))], f"{TOO_DEEP} (event 1)"),
@@ -100,6 +108,13 @@ def test_a_deviation_is_told_once_and_in_the_same_words_when_strict(events, code
     with pytest.raises(InvalidStream) as caught:
         fed(*events, strict=True).finish()
     assert (caught.value.code, caught.value.detail) == (code, detail)
+
+
+@pytest.mark.parametrize("fault", [IncompleteStream("cut"), InvalidStream("not_json", "cut")])
+def test_more_detail_follows_the_first_and_leaves_the_code(fault):
+    fault.add_detail("why")
+    copy = pickle.loads(pickle.dumps(fault))
+    assert (copy.code, str(copy)) == (fault.code, "cut; why")
 
 
 def test_an_error_in_text_gives_its_line_and_survives_pickling():
