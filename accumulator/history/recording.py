@@ -71,14 +71,15 @@ class Recording(Reader):
         )
 
     def _events(self, piece: Any) -> Iterable[Any]:
-        events = Reader._events(self, piece)
         # An event is kept as a JSON line, and at once: the caller may go on to change it.
-        if type(piece) is dict and "type" in piece:
+        if type(piece) is dict and "type" in piece and not self._fault:
             try:
                 self.unsaved.append(_as_lines((piece,)))
             except (TypeError, ValueError, RecursionError):
-                return self._keeping(events)
-        elif isinstance(piece, (bytes, bytearray, memoryview)):
+                return self._keeping(self._unwrapped((piece,)))
+            return self._unwrapped((piece,))
+        events = super()._events(piece)
+        if isinstance(piece, (bytes, bytearray, memoryview)):
             self.unsaved.append(bytes(piece))
         elif isinstance(piece, str):
             self.unsaved.append(piece.encode("utf-8", "surrogatepass"))
