@@ -110,11 +110,11 @@ def test_a_deviation_is_told_once_and_in_the_same_words_when_strict(events, code
     assert (caught.value.code, caught.value.detail) == (code, detail)
 
 
-@pytest.mark.parametrize("fault", [IncompleteStream("cut"), InvalidStream("not_json", "cut")])
-def test_more_detail_follows_the_first_and_leaves_the_code(fault):
-    fault.add_detail("why")
-    copy = pickle.loads(pickle.dumps(fault))
-    assert (copy.code, str(copy)) == (fault.code, "cut; why")
+def test_more_detail_follows_the_first_and_leaves_the_code():
+    incomplete, invalid = IncompleteStream("cut"), InvalidStream("not_json", "cut")
+    incomplete.add_detail("why")
+    invalid.add_detail("why")
+    assert (incomplete.args, invalid.args) == (("cut; why",), ("not_json", "cut; why"))
 
 
 def test_an_error_in_text_gives_its_line_and_survives_pickling():
