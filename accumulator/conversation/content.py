@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from anthropic import BaseModel
 from pydantic_core import to_json
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import Turn, check_history
+from accumulator.history.sending.schema import BLOCKS
 from accumulator.history.turn import as_turn, plain
 
 _RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference", "browser_state")
@@ -32,13 +34,22 @@ def result_content(value: Any) -> str | list[JSONObject]:
     if value is None or isinstance(value, str):
         return value or ""
     items = list(value) if isinstance(value, (list, tuple, Iterator)) else None
-    if items and all(_type_of(item) in _RESULT_BLOCKS for item in items):
+    if items and all(map(_is_block, items)):
         return list(plain(_with_files_read(items)))
     return to_json(value if items is None else items, fallback=str).decode()
 
 
-def _type_of(item: Any) -> object:
-    return item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None)
+def _is_block(item: Any) -> bool:
+    """A row of data may have the `type` "text" too. Sent as a block, it would lose its fields."""
+    if isinstance(item, BaseModel):
+        return getattr(item, "type", None) in _RESULT_BLOCKS
+    if not isinstance(item, Mapping) or item.get("type") not in _RESULT_BLOCKS:
+        return False
+    if (shape := BLOCKS.get(item["type"])) is None:
+        return True
+    if item["type"] == "text" and item.keys() - {*shape.keys, "parsed_output"}:
+        return False
+    return all(isinstance(item.get(key), shape.keys[key]) for key in shape.required)
 
 
 def _with_files_read(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import datetime
 import json
 import threading
+from dataclasses import dataclass
 
 import pytest
 from anthropic import beta_tool
@@ -15,6 +16,12 @@ from tests.support import call, end, start
 
 DONE = Reply.text("Done.")
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}}
+
+
+@dataclass
+class Row:
+    type: str
+    path: str
 
 
 def tool_that(action):
@@ -93,11 +100,15 @@ def test_the_image_of_a_tool_error_is_stored_and_reaches_the_model(world):
         (iter([TextBlock(type="text", text="a")]), [says("a")]),
         ({"on": datetime.date(2027, 1, 2), "n": 10**30}, f'{{"on":"2027-01-02","n":{10**30}}}'),
         ([{"type": "cat"}], '[{"type":"cat"}]'),
+        ([{"type": "text", "body": "a"}], '[{"type":"text","body":"a"}]'),
+        ([says("a") | {"by": "Ana"}], '[{"type":"text","text":"a","by":"Ana"}]'),
+        ([{"type": "document", "source": "wiki"}], '[{"type":"document","source":"wiki"}]'),
+        ([Row("image", "a.png")], '[{"type":"image","path":"a.png"}]'),
         (0, "0"),
         ([], "[]"),
         ("\ud83d", "\ufffd"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_whatever_a_tool_returns_can_be_sent(sync_world, value, content):
     sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool_that(value)]).send()
@@ -107,7 +118,7 @@ def test_whatever_a_tool_returns_can_be_sent(sync_world, value, content):
 
 
 def test_a_result_that_cannot_be_stored_does_not_pass_for_a_failed_call(sync_world):
-    tool = tool_that([{"type": "text", "text": object()}])
+    tool = tool_that([says("a") | {"citations": object()}])
     sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool]).send()
     [error] = sync_world.last_results
     assert error["is_error"] and error["content"].startswith("The tool ran, but")
