@@ -34,7 +34,8 @@ if __name__ == "__main__":
         chat = Conversation(Anthropic(), history, "terminal", **options)
         show(chat.stream())  # Finishes what the last run left unfinished, if anything.
         try:
-            while line := input("> ").strip():
-                show(chat.stream(line))
+            while True:
+                if line := input("> ").strip():
+                    show(chat.stream(line))
         except (EOFError, KeyboardInterrupt):
             print()

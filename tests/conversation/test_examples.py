@@ -30,7 +30,7 @@ def test_the_chat_remembers_across_restarts(sync_world, tmp_path, monkeypatch, c
     first = run("Coat?\n")
     assert "[weather: Oslo: -4 °C and snow for 24 hours]" in first
     assert "[stopped: AuthenticationError" in first
-    assert run("Hat?\n") == "Yes.\\u001b[2J\n> No.\n> \n"
+    assert run("\nHat?\n") == "Yes.\\u001b[2J\n> > No.\n> \n"
     assert [message["role"][0] for message in sync_world.sent[-1]["messages"]] == list("uauau")
 
 
