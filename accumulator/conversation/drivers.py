@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Awaitable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, closing
+from contextvars import copy_context
 from inspect import isawaitable
 from typing import Any, cast
 
@@ -156,5 +158,13 @@ class AsyncConversation(BaseConversation):
 
 
 async def _without_blocking(call: Call) -> Any:
-    outcome = call.outcome() if call.is_async else await asyncio.to_thread(call.outcome)
+    outcome = call.outcome() if call.is_async else await _in_own_thread(call)
     return await outcome if isawaitable(outcome) else outcome
+
+
+def _in_own_thread(call: Call) -> Awaitable[Any]:
+    """The loop has few threads and needs them to connect. Slow tools would take them all."""
+    executor = ThreadPoolExecutor(1, "conversation")
+    job = executor.submit(copy_context().run, call.outcome)
+    executor.shutdown(wait=False)
+    return asyncio.wrap_future(job)

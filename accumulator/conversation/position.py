@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import Turn, client_calls
+from accumulator.history.sending.notices import quote
 
 
-@dataclass
+@dataclass(frozen=True)
 class Position:
     """A whole reply that ends the conversation, but for the results stored after it."""
 
     reply: Turn
     results: list[JSONObject]
-    length: int  # Of the conversation.
 
     @property
     def stop_reason(self) -> str | None:
@@ -36,19 +36,30 @@ def position(turns: Sequence[Turn]) -> Position | None:
     results: list[JSONObject] = []
     for turn in reversed(turns):
         if not _holds_only_results(turn):
-            return Position(turn, results, len(turns)) if _is_reply(turn) else None
+            return Position(turn, results) if _is_reply(turn) else None
         results[:0] = turn.blocks
     return None
 
 
-def awaits_first_reply(turns: Sequence[Turn]) -> bool:
-    """Whether the model has yet to reply to what the user last said."""
+def stops_since_prompt(turns: Sequence[Turn]) -> list[str | None]:
+    """The stop reason of each reply to what the user last said, the latest first."""
+    stops = []
     for turn in reversed(turns):
         if _is_reply(turn):
-            return False
-        if turn.role == "user" and not _holds_only_results(turn):
+            stops.append(turn.message.get("stop_reason"))
+        elif turn.role == "user" and not _holds_only_results(turn):
             break
-    return True
+    return stops
+
+
+def continued_reply(turns: Sequence[Turn]) -> Turn | None:
+    """The reply that a request would end with, so that the model goes on from it."""
+    for turn in reversed(turns):
+        if _is_reply(turn):
+            return None if client_calls(turn.message) else turn
+        if turn.role != "assistant" or (quote(turn) and not turn.discarded):
+            break
+    return None
 
 
 def _is_reply(turn: Turn) -> bool:

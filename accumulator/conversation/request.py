@@ -1,18 +1,13 @@
 """From stored turns and the caller's keywords to a call of the SDK."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
+from accumulator.conversation.position import continued_reply, stops_since_prompt
 from accumulator.fold.shapes import JSONObject
-from accumulator.history import Replay
-
-# No error code says so. These are the words of the API, of Bedrock and of llama.cpp.
-_TOO_LONG = re.compile(
-    r"(prompt|input) is too long|exceed context limit|exceeds the available context", re.IGNORECASE
-)
+from accumulator.history import Replay, Turn
 
 
 def context_of(keywords: JSONObject) -> JSONObject:
@@ -20,22 +15,21 @@ def context_of(keywords: JSONObject) -> JSONObject:
     return {"system": keywords.get("system") or "", "tools": keywords.get("tools") or []}
 
 
-def request_for(keywords: JSONObject, past: Replay) -> JSONObject:
+def request_for(keywords: JSONObject, turns: Sequence[Turn], past: Replay) -> JSONObject:
+    """The request that follows these turns, of which those since the prompt are enough."""
     request = keywords | {"messages": past.messages}
+    # Asked for in every request, a summary or a forced call would never let the turn end.
+    if stops := set(stops_since_prompt(turns)):
+        request.pop("compaction", None)
+    if stops - {"compaction"} and (choice := forced_choice(request)):
+        request["tool_choice"] = _without(choice, "name") | {"type": "auto"}
+    if resumption := resumption_after(turns):
+        request["resumption"] = resumption
     if past.container:
         given = request.setdefault("container", past.container)
         if isinstance(given, Mapping):  # It names skills.
             request["container"] = {"id": past.container, **given}
-    return request
-
-
-def for_later_round(keywords: JSONObject) -> JSONObject:
-    """Asked for in every request, a summary or a forced call would never let the turn end."""
-    keywords = {key: keywords[key] for key in keywords if key != "compaction"}
-    if choice := forced_choice(keywords):
-        choice.pop("name", None)
-        keywords["tool_choice"] = choice | {"type": "auto"}
-    return keywords
+    return _for_summary(request) if request.get("compaction") else request
 
 
 def forced_choice(request: JSONObject) -> JSONObject | None:
@@ -43,15 +37,31 @@ def forced_choice(request: JSONObject) -> JSONObject | None:
     return choice if choice.get("type") in ("any", "tool") else None
 
 
-def resumption_of(body: JSONObject) -> JSONObject | None:
-    """The request's `resumption` that continues this reply, if the server has offered one."""
+def resumption_after(turns: Sequence[Turn]) -> JSONObject | None:
+    """The `resumption` that continues the last reply. After a pause, it is a token or is off."""
+    reply = continued_reply(turns)
+    body = reply.message if reply else {}
     offer = (body.get("stop_details") or {}).get("resumption") or {}
-    is_offered = offer.get("type") == "available"
-    return {"type": "enabled", "token": offer.get("token")} if is_offered else None
+    if offer.get("type") == "available":
+        return {"type": "enabled", "token": offer.get("token")}
+    return {"type": "disabled"} if offer and body["stop_reason"] == "pause_turn" else None
 
 
-def says_too_long(error: Exception) -> bool:
-    return _TOO_LONG.search(str(error)) is not None
+def _for_summary(request: JSONObject) -> JSONObject:
+    """No reply follows a summary, and the API refuses whatever could only shape one."""
+    request = _without_format(_without(request, "context_management", "stop_sequences"))
+    if isinstance(fallbacks := request.get("fallbacks"), (list, tuple)):
+        request["fallbacks"] = [_without_format(fallback) for fallback in fallbacks]
+    return _without(request, "tool_choice") if forced_choice(request) else request
+
+
+def _without_format(options: JSONObject) -> JSONObject:
+    config = options.get("output_config")
+    return options | {"output_config": _without(config, "format")} if config else options
+
+
+def _without(options: JSONObject, *keys: str) -> JSONObject:
+    return {key: value for key, value in options.items() if key not in keys}
 
 
 class Endpoint:

@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 
 import anyio
 import pytest
@@ -179,6 +181,51 @@ def test_a_result_is_kept_though_another_writer_came_first(world):
     with pytest.raises(ConversationMoved):
         world.chat(asks("Oslo"), tools=[weather]).send()
     assert world.turns()[-1].blocks == [result("Oslo")]
+
+
+@pytest.mark.parametrize("pause", ["tool-result", "discard"])
+def test_no_request_is_sent_after_another_writers_reply(world, pause):
+    first = asks("Oslo") if pause == "tool-result" else YES.cut(events=2)
+    stream, step = world.chat(first).conversation.stream("Hi"), anext if world.is_async else next
+    while world.wait(step(stream)).type != pause:
+        pass
+    world.chat(asks("Rome")).stream(None, until="done")
+    with pytest.raises(ConversationMoved):
+        world.wait(step(stream))
+    assert len(world.sent) == 2
+
+
+def test_a_call_that_another_writer_ran_is_not_reported_as_declined(world):
+    def approve(call):
+        world.history.append("trip", {"role": "user", "content": [result("Oslo")]})
+
+    with pytest.raises(ConversationMoved):
+        world.chat(asks("Oslo"), approve=approve).send()
+    assert [turn.blocks for turn in world.turns()[2:]] == [[result("Oslo")]]
+
+
+def test_blocking_tools_do_not_queue_for_the_loops_threads(async_world):
+    both_running, user = threading.Barrier(2), ContextVar("user")
+
+    @beta_tool
+    def weather(city: str) -> str:
+        both_running.wait(30)
+        return user.get()
+
+    async def talk(name):
+        user.set(name)
+        await async_world.chat(name=name, tools=[weather]).conversation.send("Hello")
+
+    async def main():
+        await asyncio.gather(talk("Ana"), talk("Bo"))
+
+    async_world.loop.set_default_executor(ThreadPoolExecutor(1))
+    async_world.server.add(asks("Oslo"), asks("Oslo"), YES, YES)
+    async_world.wait(main())
+    assert [async_world.turns(one)[2].blocks[0]["content"] for one in ("Ana", "Bo")] == [
+        "Ana",
+        "Bo",
+    ]
 
 
 @pytest.mark.parametrize("count", [20, pytest.param(500, marks=pytest.mark.slow)])

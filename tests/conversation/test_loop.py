@@ -2,9 +2,10 @@
 
 import json
 
+import anthropic
 import pytest
 
-from accumulator import accumulate
+from accumulator import IncompleteStream, accumulate
 from accumulator.conversation import ContextOverflow, TooManyRounds
 from accumulator.serve import Reply
 from tests.conversation.support import SEARCH, asks, result, says, use
@@ -103,6 +104,20 @@ def test_a_summary_is_asked_for_once_and_replaces_what_it_covers(world):
     assert world.sent[1]["messages"] == [{"role": "assistant", "content": [summary]}]
 
 
+def test_what_shapes_a_reply_waits_until_after_the_summary(world, caplog):
+    summary = {"type": "compaction", "content": "Ana may need a coat.", "signature": "c2ln"}
+    config = {"effort": "low", "format": {"type": "json_schema", "schema": {}}}
+    shaping = {"stop_sequences": ["."], "tool_choice": {"type": "any"}}
+    shaping |= {"context_management": {"edits": []}, "output_config": config}
+    shaping |= {"fallbacks": [{"model": "b", "output_config": config}]}
+    replies = Reply.message(summary, stop_reason="compaction"), asks("Oslo"), Reply.text("Yes.")
+    world.chat(*replies, **shaping).send(compaction={"type": "summarize"})
+    first, second, _ = ({key: body[key] for key in shaping if key in body} for body in world.sent)
+    plain = {"output_config": {"effort": "low"}}
+    assert first == plain | {"fallbacks": [{"model": "b"} | plain]}
+    assert (second, caplog.messages) == (shaping, [])
+
+
 def cut_call(reason="max_tokens"):
     whole = call(0, '{"city":"Bodø"}', id="toolu_whole", name="weather")
     cut = call(1, '{"city":"Oslo","hours":2', id="toolu_cut", name="weather")[:-1]
@@ -131,6 +146,48 @@ def test_resume_uses_the_token_of_a_truncated_reply(world):
     assert chat.resume()["content"] == [says("yes.")]
     assert world.sent[1]["resumption"] == {"type": "enabled", "token": "tok_1"}
     assert world.sent[1]["messages"][-1] == {"role": "assistant", "content": [says("First,")]}
+
+
+ENABLED = {"type": "enabled"}
+OFFER = {"type": "available", "token": "tok_1"}
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.parametrize(
+    ("offer", "expected"),
+    [(OFFER, ENABLED | {"token": "tok_1"}), ({"type": "unavailable"}, {"type": "disabled"})],
+)
+def test_a_pause_goes_on_with_its_token_or_with_resumption_off(world, offer, expected, is_resumed):
+    details = {"type": "pause_turn", "resumption": offer}
+    pause = Reply.message(says("Wait."), stop_reason="pause_turn", stop_details=details)
+    chat = world.chat(pause, asks("Oslo"), Reply.text("Yes."), resumption=ENABLED)
+    chat.stream(until="done" if is_resumed else None)
+    chat.resume()
+    assert [body["resumption"] for body in world.sent] == [ENABLED, expected, ENABLED]
+
+
+@pytest.mark.parametrize(
+    ("events", "role", "token"), [(1, "assistant", "tok_1"), (3, "user", None)]
+)
+def test_a_token_outlives_an_attempt_that_left_nothing_to_quote(world, events, role, token):
+    details = {"type": "max_tokens", "resumption": OFFER}
+    truncated = Reply.message(says("First,"), stop_reason="max_tokens", stop_details=details)
+    rest = Reply([start(), *text(0, "yes."), *end("end_turn")])
+    chat = world.chat(truncated, rest.cut(events=events), rest, resumption=ENABLED, max_retries=0)
+    chat.send()
+    with pytest.raises(IncompleteStream):
+        chat.resume()
+    chat.resume()
+    last = world.sent[2]
+    assert (last["messages"][-1]["role"], last["resumption"].get("token")) == (role, token)
+
+
+def test_the_overflow_of_a_model_that_approves_is_not_the_conversations(sync_world):
+    def approve(call):
+        sync_world.client.messages.create(model="judge", max_tokens=1, messages=[QUESTION])
+
+    with pytest.raises(anthropic.BadRequestError):
+        sync_world.chat(asks("a"), Reply.error(400, "prompt is too long"), approve=approve).send()
 
 
 def test_overflow_as_a_stop_reason(world):
