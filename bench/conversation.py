@@ -30,7 +30,8 @@ def write(path: str, content: str) -> str:
 
 def compare(history: History, title: str, streams: Sequence[bytes], earlier: int = 0) -> list[str]:
     """Each contender takes one turn, in which the model gives these replies."""
-    responses, expected = cycle(map(workloads.in_16_kb, streams)), accumulate(streams[-1])
+    responses = cycle(map(workloads.in_16_kb, streams))
+    expected: Any = accumulate(streams[-1])
     client = sdk_client(lambda: next(responses))
     async_client, async_history = async_sdk_client(lambda: next(responses)), AsyncHistory(history)
     past = [HELLO, accumulate(workloads.short_reply())] * (earlier // 2)
@@ -55,7 +56,7 @@ def compare(history: History, title: str, streams: Sequence[bytes], earlier: int
 
     def runner() -> None:
         options = {"tools": [write], "stream": True, "thread": False, **OPTIONS}
-        body = client.beta.messages.tool_runner(messages=messages, **options).until_done()
+        body: Any = client.beta.messages.tool_runner(messages=messages, **options).until_done()
         assert body.content[0].text == expected["content"][0]["text"]
 
     contenders = {"send": send, "async": send_async, "stream": stream, "runner": runner}
