@@ -35,7 +35,7 @@ def compare(history: History, title: str, streams: Sequence[bytes], earlier: int
     client = sdk_client(lambda: next(responses))
     async_client, async_history = async_sdk_client(lambda: next(responses)), AsyncHistory(history)
     past = [HELLO, accumulate(workloads.short_reply())] * (earlier // 2)
-    messages = [{"role": turn["role"], "content": turn["content"]} for turn in [*past, HELLO]]
+    messages: Any = [{"role": turn["role"], "content": turn["content"]} for turn in [*past, HELLO]]
     names, loop = (f"{title} {number}" for number in count()), asyncio.new_event_loop()
     name = next(names)
     history.extend(name, past)
