@@ -7,8 +7,8 @@ written once however long the stream runs, and recovery is the same fold again.
 import secrets
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -19,7 +19,6 @@ from accumulator.fold.values import encode_json, parse_json
 from accumulator.history.sending.notices import invalid_input
 from accumulator.history.turn import Fingerprint, Turn, plain
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import End
 
 _as_lines = msgspec.json.Encoder().encode_lines
 
@@ -46,6 +45,7 @@ class Recording(Reader):
             "options": options,
         }
         self.unsaved: deque[bytes] = deque()  # Another thread takes from its left end.
+        self.on_input = partial(_keep, self.unsaved)
         self._prefix, self._created_at = prefix, created_at
         self._is_discarded = False
 
@@ -56,8 +56,8 @@ class Recording(Reader):
     def outcome(self, cause: BaseException | None = None) -> Turn | None:
         """The turn that the events so far make, or None before `message_start`."""
         try:
-            if self._fault:
-                raise self._fault
+            if self.fault:
+                raise self.fault
             body = self.accumulator.finish()
             turn = Turn(dict(body), invalid_inputs=self.accumulator.invalid_inputs)
         except StreamError as error:
@@ -70,32 +70,17 @@ class Recording(Reader):
             turn, created_at=self._created_at, prefix=self._prefix, discarded=self._is_discarded
         )
 
-    def _events(self, piece: Any) -> Iterable[Any]:
-        # An event is kept as a JSON line, and at once: the caller may go on to change it.
-        if type(piece) is dict and "type" in piece and not self._fault:
-            try:
-                self.unsaved.append(_as_lines((piece,)))
-            except (TypeError, ValueError, RecursionError):
-                return self._keeping(self._unwrapped((piece,)))
-            return self._unwrapped((piece,))
-        events = super()._events(piece)
-        if isinstance(piece, (bytes, bytearray, memoryview)):
-            self.unsaved.append(bytes(piece))
-        elif isinstance(piece, str):
-            self.unsaved.append(piece.encode("utf-8", "surrogatepass"))
-        elif not isinstance(piece, End):
-            return self._keeping(events)
-        return events
 
-    def _keeping(self, events: Iterable[Any]) -> Iterator[Any]:
-        """The slower way, for other libraries' events and for what the quick encoder refuses."""
-        for event in events:
-            try:
-                self.unsaved.append(encode_json(event) + b"\n")
-            except (TypeError, RecursionError):
-                with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
-                    self.unsaved.append(encode_json(plain(event)) + b"\n")
-            yield event
+def _keep(unsaved: deque[bytes], given: Any) -> None:
+    """An event is kept as a JSON line, and at once: the caller may go on to change it."""
+    if isinstance(given, bytes):
+        unsaved.append(given)
+        return
+    try:
+        unsaved.append(_as_lines((given,)))
+    except (TypeError, ValueError, RecursionError):
+        with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
+            unsaved.append(encode_json(plain(given)) + b"\n")
 
 
 def recover(parts: list[bytes]) -> tuple[Turn | None, int | None]:

@@ -1,6 +1,6 @@
 """A decoder joined to an accumulator, with no I/O: sync and async code both push pieces in."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from accumulator.fold.errors import Deviation, InvalidStream, StreamError
@@ -32,7 +32,9 @@ class Reader:
         self._agent = ""  # The Claude Code sub-agent of the latest event.
         self.clues = Clues()
         self.event: Any = None  # The latest that `step` has folded.
-        self._fault: StreamError | None = None
+        self.fault: StreamError | None = None  # Once there is one, each call raises it again.
+        # Gets the input before it is folded, in one of two forms: bytes, or an event as a value.
+        self.on_input: Callable[[Any], object] | None = None
 
     def feed(self, piece: Any) -> None:
         """Fold the events that this piece completes."""
@@ -54,8 +56,8 @@ class Reader:
         """The input has ended: return the body, or raise a `StreamError`."""
         if self.clues.end is None:
             self.feed(End())
-        if self._fault:
-            raise self._fault
+        if self.fault:
+            raise self.fault
         try:
             return self.accumulator.finish()
         except StreamError as error:
@@ -74,25 +76,36 @@ class Reader:
                 ]
 
     def _events(self, piece: Any) -> Iterable[Any]:
-        if self._fault:
-            raise self._fault
+        if self.fault:
+            raise self.fault
         if isinstance(piece, bytes):
-            events = self.decoder.feed(piece)
+            data = piece
         elif isinstance(piece, (dict, Mapping)):
             if (line := from_boto3(piece)) is None:
-                return self._unwrapped((piece,))
-            events = self.decoder.feed(line)
+                return self._given((piece,))
+            data = line
         elif isinstance(piece, str):
             self.clues.is_text = True
-            events = self.decoder.feed(piece.encode("utf-8", "surrogatepass"))
+            data = piece.encode("utf-8", "surrogatepass")
         elif isinstance(piece, (bytearray, memoryview)):
-            events = self.decoder.feed(bytes(piece))
+            data = bytes(piece)
         elif isinstance(piece, End):
-            events = self._last_events(piece)
+            return self._bare(self._last_events(piece))
         else:
-            return self._unwrapped(from_sdk(piece))
+            return self._given(from_sdk(piece))
+        if self.on_input:
+            self.on_input(data)
+        return self._bare(self.decoder.feed(data))
+
+    def _given(self, values: tuple[Any, ...]) -> Iterator[Any]:
+        if self.on_input:
+            for value in values:
+                self.on_input(value)
+        return self._unwrapped(values)
+
+    def _bare(self, decoded: Iterable[Any]) -> Iterable[Any]:
         is_bare = self.decoder.format == "sse" and not self.is_log
-        return events if is_bare else self._unwrapped(events)
+        return decoded if is_bare else self._unwrapped(decoded)
 
     def _unwrapped(self, values: Iterable[Any]) -> Iterator[Any]:
         """Bare events, from values that may also be whole bodies or lines of Claude Code."""
@@ -128,12 +141,12 @@ class Reader:
 
     def _fail(self, error: StreamError) -> NoReturn:
         """Raise the error with all that is known of its place and its cause."""
-        if self._fault:
-            raise self._fault
+        if self.fault:
+            raise self.fault
         accumulator = self.accumulator
         if isinstance(error, InvalidStream) and not error.event_number:
             # Only the fold places its errors. This one is in the event that was being decoded.
             error.event_number, error.partial = accumulator.event_number + 1, accumulator.snapshot()
-        self._fault = error = with_cause(error, self.decoder, self.clues, is_log=self.is_log)
+        self.fault = error = with_cause(error, self.decoder, self.clues, is_log=self.is_log)
         error.line = error.line or self.decoder.line or None
         raise error from (self.clues.end.cause if self.clues.end else None)
