@@ -35,7 +35,7 @@ class AsyncHistory:
     def __init__(self, location: str | os.PathLike[str] | History, *, create: bool = True) -> None:
         self._location, self._create = location, create
         self._opening = threading.Lock()
-        self._threads = ThreadPoolExecutor(_THREADS, "history")
+        self._executors: dict[int, ThreadPoolExecutor] = {}
         self._is_closed = False
 
     async def __aenter__(self) -> "AsyncHistory":
@@ -47,7 +47,7 @@ class AsyncHistory:
 
     async def close(self) -> None:
         self._is_closed = True
-        await asyncio.to_thread(self._threads.shutdown)
+        await asyncio.to_thread(self._threads().shutdown)
         if isinstance(self._location, History):
             await asyncio.to_thread(self._location.close)
 
@@ -140,6 +140,12 @@ class AsyncHistory:
     async def usage(self, conversation: str | None = None) -> JSONObject:
         return await self._run(History.usage, conversation)
 
+    def _threads(self) -> ThreadPoolExecutor:
+        """Each process has its own: after a fork, the child would wait for the parent's."""
+        if (process := os.getpid()) not in self._executors:
+            self._executors.setdefault(process, ThreadPoolExecutor(_THREADS, "history"))
+        return self._executors[process]
+
     def _opened(self) -> History:
         with self._opening:
             if not isinstance(self._location, History):
@@ -150,7 +156,7 @@ class AsyncHistory:
         if self._is_closed:
             raise HistoryError("the store is closed")
         job = asyncio.wrap_future(
-            self._threads.submit(lambda: method(self._opened(), *arguments, **options))
+            self._threads().submit(lambda: method(self._opened(), *arguments, **options))
         )
         try:
             return await asyncio.shield(job)

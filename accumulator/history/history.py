@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import AbstractContextManager, closing
 from typing import Any
-from weakref import finalize
 
 from msgspec.structs import replace
 
@@ -39,7 +38,6 @@ class History:
         self._database = open_database(location, create)
         self._recorder = Recorder(self._database)
         self._memory = Memory()
-        finalize(self, self._recorder.saver.close)  # At exit, running streams are saved once more.
 
     def __enter__(self) -> "History":
         return self

@@ -24,26 +24,30 @@ class Progress(NamedTuple):
     checkpoint: Replayer | None = None
     latest: Fingerprint = UNKNOWN  # The system and tools that the turns last knew of.
     handed_out: Fingerprint | None = None
+    next_created_at: str = ""  # Of the response that follows the checkpoint.
 
     @property
     def length(self) -> int:
         return self.checkpoint.length if self.checkpoint else 0
 
     def advanced(self, turns: list[Turn], given: Fingerprint) -> "tuple[Progress, Replay] | None":
-        """With the turns after the checkpoint. None if that was made for another context."""
+        """With the turns after the checkpoint. None if that no longer holds."""
+        if self.checkpoint and not (turns and turns[0].created_at == self.next_created_at):
+            return None  # The store has gone back, as to a backup or a lagging replica.
         latest = latest_context(turns, self.latest)
         context = overlaid(latest, given)
         if self.checkpoint and self.checkpoint.context != context:
             return None
         replayer = self.checkpoint.copy() if self.checkpoint else Replayer(context)
-        checkpoint, settled = self.checkpoint, _settled(turns)
-        if settled:
+        checkpoint, next_created_at = self.checkpoint, self.next_created_at
+        if settled := _settled(turns):
             replayer.add(turns[:settled])
-            checkpoint = replayer.checkpoint() or checkpoint
+            if later := replayer.checkpoint():
+                checkpoint, next_created_at = later, turns[settled].created_at
         replayer.add(turns[settled:])
         result = replayer.result()
         handed_out = replace(given, quote=closing_quote(result.messages))
-        return Progress(self.identity, checkpoint, latest, handed_out), result
+        return Progress(self.identity, checkpoint, latest, handed_out, next_created_at), result
 
 
 def _settled(turns: list[Turn]) -> int:

@@ -180,6 +180,12 @@ def test_each_byte_of_a_running_stream_is_saved_once(history, location, quick_sa
     assert [data for (data,) in parts] == pieces
 
 
+def test_a_recording_is_saved_though_nothing_else_holds_its_store(history, location, quick_saves):
+    with History(location).recording("trip") as recording:
+        recording.feed(sse(BEGINNING))
+        wait_for(lambda: history.running("trip"))
+
+
 def test_a_fast_stream_is_saved_compressed(history, location, quick_saves):
     with history.recording("trip") as recording:
         recording.feed(sse([start(), *text(0, *["word "] * 2000)]))

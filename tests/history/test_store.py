@@ -1,7 +1,9 @@
 import json
 import os
+import sqlite3
 import stat
 import traceback
+from contextlib import closing
 
 import pytest
 
@@ -13,6 +15,7 @@ from accumulator.history import (
     HistoryError,
     NewerFormat,
     NotAStore,
+    Turn,
     fingerprint,
     memory,
 )
@@ -174,6 +177,31 @@ def test_messages_follow_what_other_writers_do_and_not_what_the_caller_did(histo
         other.delete("trip")
         other.extend("trip", [user("Anew."), *turns[1:], MORE])
     assert history.messages("trip")[::4] == [user("Anew."), MORE]
+
+
+@pytest.mark.parametrize("regrown", [0, 2, 3, 5])
+def test_messages_follow_a_store_that_is_restored_from_a_backup(tmp_path, regrown):
+    def branch(day):
+        turns = [assistant(words(day)), user(day)] * 3
+        return [Turn(turn, created_at=f"2027-01-{day}T00:00:00.000Z") for turn in turns]
+
+    with (
+        History(tmp_path / "chat.db") as history,
+        closing(sqlite3.connect(tmp_path / "chat.db")) as live,
+        closing(sqlite3.connect(":memory:")) as backup,
+    ):
+        history.append("trip", ASK)
+        live.backup(backup)
+        history.extend("trip", branch("01")[:3])
+        history.messages("trip")
+        backup.backup(live)
+        added = history.extend("trip", branch("02")[:regrown])
+        assert history.messages("trip") == [ASK, *(turn.message for turn in added)]
+
+
+def test_a_conversation_without_a_turn_does_not_exist(history):
+    history.extend("trip", [])
+    assert (history.conversations(), history.delete("trip")) == ([], False)
 
 
 def test_what_is_remembered_of_requests_is_bounded(history, monkeypatch):

@@ -1,12 +1,13 @@
 """What the processes of test_durability do. Each reports to its parent through `pipe`."""
 
+import asyncio
 import os
 import resource
 import signal
 import time
 from itertools import count
 
-from accumulator.history import History, HistoryError
+from accumulator.history import AsyncHistory, History, HistoryError
 from accumulator.history.store import saver
 from tests.history.support import user
 from tests.support import end, sse, start, text
@@ -67,10 +68,14 @@ def fill_the_disk(pipe, location):
 
 def share_with_a_child(pipe, location):
     history = History(location)
-    history.append("trip", user("before"))
+    in_loop = AsyncHistory(history)
+    asyncio.run(in_loop.append("trip", user("before")))
+    time.sleep(0.05)  # For its thread to become idle, which is when a child would wait for it.
     child = os.fork()
+    signal.alarm(60)
     for number in range(10):
         history.append("trip", user(f"{'parent' if child else 'child'} {number}"))
+    asyncio.run(in_loop.turns("trip"))
     if not child:
         history.close()
         os._exit(0)

@@ -35,7 +35,7 @@ def read_after(
     """Its identity and its turns; only those after `length` if it still has this identity."""
 
     def read(stored: StoredConversation) -> list[Turn]:
-        return stored.read(length if stored.identity == identity else 0)
+        return stored.read(min(length, stored.length) if stored.identity == identity else 0)
 
     with reading(database, conversation) as stored:
         if not (dead := stored.writers(alive=False)):

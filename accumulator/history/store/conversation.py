@@ -50,10 +50,8 @@ class StoredConversation:
         self._owner = f"{database.name}, conversation {name!r}"
 
     def measure(self) -> None:
-        length, self.identity = self._connection.execute(_LENGTH, {"key": self.name}).first() or (
-            0,
-            0,
-        )
+        row = self._connection.execute(_LENGTH, {"key": self.name}).first()
+        length, self.identity = row or (0, 0)
         self._set_length(length)
 
     def lock(self) -> None:
@@ -157,7 +155,8 @@ class StoredConversation:
             self._database.clear_lease(writer)
         owners = conversations.c.name, turns.c.conversation, drafts.c.conversation
         deletions = [delete(column.table).where(column == self.name) for column in owners]
-        return sum(self._connection.execute(one).rowcount for one in deletions) > 0
+        _, *contents = [self._connection.execute(one).rowcount for one in deletions]
+        return any(contents)
 
     def _repeated(self, turn: Turn) -> Turn | None:
         """The last turn, if it is this same response. An id alone does not show that."""

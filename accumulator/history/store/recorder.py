@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import finalize
 
 from accumulator.history.errors import ConversationMoved, HistoryError
 from accumulator.history.recording import Recording
@@ -21,6 +22,7 @@ class Recorder:
     def __init__(self, database: Database) -> None:
         self.saver = Saver(database)
         self._database = database
+        finalize(self, self.saver.close)  # At exit, running streams are saved once more.
 
     def prepare(
         self,
