@@ -1,7 +1,6 @@
 """What the subcommands share: their input, their output and their exit codes."""
 
 import json
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ import click
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.values import MAX_DEPTH
+from accumulator.live import printable
 from accumulator.wire import MAX_EVENT_BYTES
 from accumulator.wire.document import parse_document
 
@@ -18,9 +18,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FOUND_FAULT, WRONG_CALL = 1, 2
 _ENDINGS = {IncompleteStream: 3, FailedStream: 4, InvalidStream: 5}
-
-# What a terminal would obey or could not encode: controls, direction overrides, half pairs.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Failure(click.ClickException):
@@ -46,11 +43,6 @@ def read_json(file: str) -> Any:
         return parse_document(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
     except ValueError as error:
         raise Failure(f"{file}: {error}") from error
-
-
-def printable(text: str) -> str:
-    """Text that stays text in a terminal. The escapes are JSON's, so JSON stays valid."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def say(text: str, end: str = "\n") -> None:

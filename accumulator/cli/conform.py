@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
-from accumulator.cli.common import FOUND_FAULT, Failure, json_option, printable, say_json
+from accumulator.cli.common import FOUND_FAULT, Failure, json_option, say_json
 from accumulator.conformance.adapter import TIMEOUT, Launch
 from accumulator.conformance.cases import Case, CaseError, Level, load_cases, save_case
 from accumulator.conformance.peers import PEERS, PeerUnavailable, own_launch
@@ -26,6 +26,7 @@ from accumulator.conformance.reports.terminal import terminal_report
 from accumulator.conformance.results import Result, Run
 from accumulator.conformance.selection import KnownFailures, select
 from accumulator.conformance.session import BrokenAdapter, Session, open_session
+from accumulator.live import printable
 
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from accumulator.cli.common import Failure, json_option, printable, read_json, say, say_json
+from accumulator.cli.common import Failure, json_option, read_json, say, say_json
 from accumulator.cli.rehearsal import rehearsal_server
 from accumulator.cli.serve import header_option
 from accumulator.equivalence import Comparison, ServerError, check_equivalence, connect, report
@@ -24,6 +24,7 @@ from accumulator.equivalence.client import (
 )
 from accumulator.equivalence.harness import CALLS_PER_REQUEST
 from accumulator.equivalence.pair import REQUEST, checked_request, recorded_folders
+from accumulator.live import printable
 
 if TYPE_CHECKING:
     from anthropic import Anthropic

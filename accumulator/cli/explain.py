@@ -12,7 +12,6 @@ from accumulator.cli.common import (
     Failure,
     json_option,
     limit_options,
-    printable,
     say,
     say_json,
     source_of,
@@ -23,6 +22,7 @@ from accumulator.explain.record import Step, Trace
 from accumulator.explain.sentences import SENTENCES
 from accumulator.explain.terminal import report
 from accumulator.explain.trace import trace
+from accumulator.live import printable
 
 
 @click.command("explain")

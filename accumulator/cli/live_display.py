@@ -10,9 +10,8 @@ from typing import Any
 
 import click
 
-from accumulator.cli.common import printable
 from accumulator.fold.shapes import Message
-from accumulator.live import Chunk, LiveReader, ToolCallPreviewChunk
+from accumulator.live import Chunk, LiveReader, ToolCallPreviewChunk, printable
 from accumulator.live.growth import ValuePath, path_text
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import Source, pieces

@@ -22,6 +22,7 @@ from accumulator.live.chunk_types import (
 )
 from accumulator.live.live_reader import LiveReader
 from accumulator.live.results import invalid_input_result
+from accumulator.live.terminal import printable
 from accumulator.reading.reader import Reader
 from accumulator.wire import MAX_EVENT_BYTES
 from accumulator.wire.sources import AsyncSource, End, Source, pieces, pieces_async
@@ -45,6 +46,7 @@ __all__ = [
     "chunks",
     "chunks_async",
     "invalid_input_result",
+    "printable",
     "text_stream",
     "text_stream_async",
 ]

@@ -3,9 +3,9 @@
 from anthropic import Anthropic, APIError, beta_tool
 
 from accumulator import StreamError
-from accumulator.cli.common import printable
 from accumulator.conversation import Conversation, ConversationError
 from accumulator.history import History
+from accumulator.live import printable
 
 
 @beta_tool
