@@ -10,10 +10,10 @@ demo: $(VENV)/ready
 	@$(BIN)/accumulator fold docs/examples/weather.sse
 
 test: $(VENV)/ready
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow"
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m "not slow" $(PYTEST_FLAGS)
 
 test-slow: $(VENV)/ready
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m slow $(PYTEST_FLAGS)
 
 bench: $(VENV)/ready
 	@$(BIN)/python -m bench $(ONLY)
