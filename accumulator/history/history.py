@@ -11,7 +11,7 @@ from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history.errors import HistoryError
 from accumulator.history.memory import Memory, Progress
 from accumulator.history.recording import Recording
-from accumulator.history.sending.prefix import fingerprint, fingerprint_of_request
+from accumulator.history.sending.prefix import context_of, fingerprint_of_request
 from accumulator.history.sending.replay import client_calls, with_prefixes
 from accumulator.history.sending.replayer import Replay
 from accumulator.history.store.access import read_after, read_turns, reading, writing
@@ -170,7 +170,7 @@ class History:
 
     def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
         """The messages, with what was changed to make them, the container id and the length."""
-        given = fingerprint(system=system, tools=tools)
+        given, cache_marks = context_of(system, tools)
         progress, advanced = self._memory.recall(conversation), None
         while advanced is None:
             identity, turns = read_after(
@@ -178,7 +178,7 @@ class History:
             )
             if identity != progress.identity:
                 progress = Progress(identity)
-            advanced, progress = progress.advanced(turns, given), Progress()
+            advanced, progress = progress.advanced(turns, given, cache_marks), Progress()
         self._memory.keep(conversation, advanced[0])
         return advanced[1]
 

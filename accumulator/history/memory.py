@@ -30,8 +30,10 @@ class Progress(NamedTuple):
     def length(self) -> int:
         return self.checkpoint.length if self.checkpoint else 0
 
-    def advanced(self, turns: list[Turn], given: Fingerprint) -> "tuple[Progress, Replay] | None":
-        """With the turns after the checkpoint. None if that no longer holds."""
+    def advanced(
+        self, turns: list[Turn], given: Fingerprint, cache_marks: int
+    ) -> "tuple[Progress, Replay] | None":
+        """With the turns after the checkpoint, which it uses up. None if that no longer holds."""
         if self.checkpoint and not (turns and turns[0].created_at == self.next_created_at):
             return None  # The store has gone back, as to a backup or a lagging replica.
         latest = latest_context(turns, self.latest)
@@ -45,7 +47,7 @@ class Progress(NamedTuple):
             if later := replayer.checkpoint():
                 checkpoint, next_created_at = later, turns[settled].created_at
         replayer.add(turns[settled:])
-        result = replayer.result()
+        result = replayer.result(cache_marks, takes_blocks=True)
         handed_out = replace(given, quote=closing_quote(result.messages))
         return Progress(self.identity, checkpoint, latest, handed_out, next_created_at), result
 

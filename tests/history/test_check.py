@@ -21,6 +21,8 @@ from tests.support import RECORDINGS, SHARED, WEATHER, needs_shared, recording_r
 
 ASK = user("Where?")
 MARK = {"cache_control": {"type": "ephemeral"}}
+SYSTEM = {"role": "system", "content": "Be brief."}
+OPTIONS = {"role": "system", "content": [], "output_config": {"effort": "low"}}
 SUMMARY = {"type": "compaction", "content": "So far.", "signature": "c2ln"}
 
 
@@ -78,6 +80,9 @@ ACCEPTED = {
     "an empty last assistant turn": [ASK, assistant()],
     "an unknown block": [ASK, assistant({"type": "hologram", "index": None}), ASK],
     "a system message": [ASK, {"role": "system", "content": "Be brief.", "clear_at": "never"}],
+    "two system messages": [ASK, SYSTEM, SYSTEM, assistant(words("A")), ASK],
+    "a system message after a search": [ASK, assistant(search(), found()), SYSTEM],
+    "options anywhere": [OPTIONS, ASK, OPTIONS, ASK, assistant(words("A")), OPTIONS, ASK],
     "a summary first": [assistant(SUMMARY), ASK],
     "a failed compaction": [ASK, assistant({"type": "compaction", "content": None}), ASK],
     "a call that keeps running": [
@@ -195,6 +200,19 @@ REFUSED = {
         "/1/content/0",
         "unanswered_call",
     ),
+    "a gateway's server id": (
+        [ASK, assistant(search("call_1"), found("call_1")), ASK],
+        "/1/content/0/id",
+        "bad_tool_id",
+    ),
+    "a result in a result": (
+        answered(use(), content=[result()]),
+        "/2/content/0/content/0",
+        "misplaced_block",
+    ),
+    "a system prompt first": ([SYSTEM, ASK], "/0", "system_place"),
+    "a system message after a reply": ([ASK, assistant(words("A")), SYSTEM], "/2", "system_place"),
+    "a system message before the user's": ([ASK, SYSTEM, ASK], "/1", "system_place"),
     "a server result alone": ([ASK, assistant(found()), ASK], "/1/content/0", "stray_result"),
     "a user's thinking": ([user(thought())], "/0/content/0", "misplaced_block"),
     "an assistant's document": (

@@ -1,6 +1,7 @@
 """For any conversation, with streams cut at any byte, the next request is sound and stable."""
 
 import json
+from copy import deepcopy
 from itertools import count
 
 import pytest
@@ -98,13 +99,21 @@ def holds_for(history, conversation, names_its_request):
                 now, earlier
             ):
                 assert now.messages[: len(earlier.messages)] == earlier.messages
-        earlier = now
+        earlier = deepcopy(now)
         stream = sse(to_events(body | {"id": f"msg_{len(stored)}"}))
         cut = stream if share is None else stream[: int(len(stream) * share)]
         request = {"messages": now.messages, "system": system} if names_its_request else None
         record_cut(history, name, cut, request=request)
+        scribble(now.messages)  # What was handed out is the caller's own.
         if len(history.turns(name)) == len(stored):
             earlier = None  # Nothing came back, so the store cannot know that it was sent.
+
+
+def scribble(value):
+    if isinstance(value, (dict, list)):
+        for inner in list(value.values() if isinstance(value, dict) else value):
+            scribble(inner)
+        value.clear()
 
 
 def repeats(now, earlier):

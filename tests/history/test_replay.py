@@ -101,8 +101,8 @@ def test_a_refusal_is_left_out(stop):
 
 
 def test_before_the_last_fallback_only_text_and_finished_searches_stay():
-    kept = words("A"), search("s1"), found("s1"), FALLBACK
-    declined = thought(), {"type": "connector_text"}, use("t1"), search("s2")
+    kept = words("A"), search(), found(), FALLBACK
+    declined = thought(), {"type": "connector_text"}, use("t1"), search("srvtoolu_2")
     body = reply(
         *declined[:2], *kept, *declined, FALLBACK, thought("B"), use("t2"), stop="tool_use"
     )
@@ -329,6 +329,57 @@ def test_half_a_surrogate_pair_is_replaced():
 def test_only_the_last_four_cache_marks_are_sent():
     marked = user(words("A", cache_control={"type": "ephemeral"}))
     assert sent(*[marked] * 6) == [user(words("A"))] * 2 + [marked] * 4
+
+
+@pytest.mark.parametrize(("in_tools", "left"), [(0, 3), (2, 1), (3, 0), (5, 0)])
+def test_cache_marks_in_the_system_and_the_tools_count_toward_the_four(in_tools, left):
+    mark = {"cache_control": {"type": "ephemeral"}}
+    marked, tools = user(words("A", **mark)), iter([{"name": "find"} | mark] * in_tools)
+    messages = sent(*[marked] * 4, system=[words("S", **mark)], tools=tools)
+    assert messages == [user(words("A"))] * (4 - left) + [marked] * left
+
+
+def test_a_reply_that_was_kept_as_several_messages_keeps_its_results():
+    calls = [assistant(use("a")), assistant(words("And")), assistant(use("b"))]
+    assert sent(ASK, *calls, user(result("a")), user(result("b"))) == [
+        ASK,
+        *calls,
+        user(result("a"), result("b")),
+    ]
+    assert [change.turn for change in replay([ASK, *calls, MORE]).changes] == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("stored", "as_sent"), [("call_1", "srvtoolu_call_1"), ("srvtoolu_a-b", "srvtoolu_a_b")]
+)
+def test_a_server_call_gets_an_id_of_the_form_that_the_api_wants(stored, as_sent):
+    messages = sent(ASK, reply(search(stored), found(stored)), MORE)
+    assert messages[1] == assistant(search(as_sent), found(as_sent))
+
+
+@pytest.mark.parametrize("inner", [result(), thought(), use()])
+def test_a_block_that_no_result_may_hold_is_sent_as_json(inner):
+    [answer] = sent(ASK, reply(use()), user(result(content=[inner])))[2]["content"]
+    assert json.loads(answer["content"]) == [inner]
+
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+def test_a_system_message_waits_until_the_user_has_spoken():
+    said = assistant(words("A"))
+    assert sent(SYSTEM, ASK, said) == [ASK, SYSTEM, said]
+    assert sent(ASK, said, SYSTEM) == [ASK, said]
+    assert sent(ASK, said, SYSTEM, MORE) == [ASK, said, MORE, SYSTEM]
+    assert [change[:2] for change in replay([ASK, said, SYSTEM]).changes] == [(3, "system_place")]
+
+
+@pytest.mark.parametrize(
+    "lost", [reply(stop="refusal"), reply(), reply(search(), stop="pause_turn")]
+)
+def test_a_system_message_whose_reply_is_left_out_gets_a_stand_in(lost):
+    stand_in = {"role": "assistant", "content": "[No reply.]"}
+    assert sent(ASK, SYSTEM, lost, MORE) == [ASK, SYSTEM, stand_in, MORE]
 
 
 @needs_shared

@@ -108,10 +108,10 @@ def _call(block: JSONObject, report: Report) -> JSONObject:
 
 def _result(block: JSONObject, report: Report) -> JSONObject:
     content = block.get("content")
-    if type(content) is list and all(_is_block(item) for item in content):
+    if type(content) is list and all(map(_is_result_part, content)):
         block = block | {"content": sendable_blocks(content, "user", report)}
     elif content is not None and type(content) is not str:
-        report("tool_result", "wrote a result as JSON text, since it was neither text nor blocks")
+        report("tool_result", "wrote a result as JSON text, since no result may hold it as it was")
         block = block | {"content": _as_text(content)}
     if block.get("is_error") and not block.get("content"):
         report("tool_result", "gave a message to an error result that had none")
@@ -134,8 +134,9 @@ def _cited(block: JSONObject, role: str, report: Report) -> JSONObject:
     return block | {"citations": mended}
 
 
-def _is_block(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("type"), str)
+def _is_result_part(value: Any) -> bool:
+    kind = value.get("type") if isinstance(value, dict) else None
+    return isinstance(kind, str) and schema.fits_in_result(kind)
 
 
 def _as_text(value: Any) -> str:

@@ -8,6 +8,7 @@ import msgspec
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import schema
 from accumulator.history.sending.check_calls import Fault, call_faults
+from accumulator.history.sending.placement import admits_system, is_directive
 from accumulator.history.sending.schema import BLOCKS, is_blank
 from accumulator.history.turn import ROLES, as_blocks, plain
 
@@ -29,7 +30,7 @@ def check_history(messages: Any) -> list[Problem]:
         return [Problem("/messages", "wrong_type", "messages must be an array")]
     if not messages:
         return [Problem("/messages", "no_messages", "a request needs at least one message")]
-    faults = [*call_faults(messages), *_ending(messages)]
+    faults = [*call_faults(messages), *_system_places(messages), *_ending(messages)]
     try:
         msgspec.json.encode(messages)
     except UnicodeEncodeError:
@@ -61,7 +62,7 @@ def _message(message: Any, at: str, is_last: bool) -> Iterator[Fault]:
     for key in message:
         if key not in ("role", "content", *(schema.SYSTEM_KEYS if role == "system" else ())):
             yield _into(at, key), "extra_key", f"a message may not have {key!r}"
-    if role == "system" and message.get("output_config") and not content:
+    if is_directive(message):
         return
     if "content" not in message:
         yield at, "missing_key", "a message must have content"
@@ -133,12 +134,29 @@ def _result(block: JSONObject, at: str) -> Iterator[Fault]:
     for position, inner in enumerate(content if isinstance(content, list) else ()):
         place = f"{at}/content/{position}"
         yield from _block(inner, place, "user")
-        if (
-            block.get("is_error") is True
-            and isinstance(inner, dict)
-            and inner.get("type") != "text"
-        ):
+        if not (isinstance(inner, dict) and isinstance(kind := inner.get("type"), str)):
+            continue
+        if block.get("is_error") is True and kind != "text":
             yield place, "misplaced_block", "an error result may hold only text"
+        elif not schema.fits_in_result(kind) and "user" in BLOCKS[kind].roles:
+            yield place, "misplaced_block", f"a result may not hold a {kind} block"
+
+
+def _system_places(messages: list[Any]) -> Iterator[Fault]:
+    spoken = [
+        (f"/messages/{index}", message)
+        for index, message in enumerate(messages)
+        if isinstance(message, dict) and not is_directive(message)
+    ]
+    for place, (at, message) in enumerate(spoken):
+        if message.get("role") != "system":
+            continue
+        if place == 0:
+            yield at, "system_place", "the first system prompt goes in the request's `system`"
+        elif not admits_system(spoken[place - 1][1]):
+            yield at, "system_place", "a system message must follow a user message"
+        elif place + 1 < len(spoken) and spoken[place + 1][1].get("role") == "user":
+            yield at, "system_place", "a system message must come last, or before the assistant's"
 
 
 def _ending(messages: list[Any]) -> Iterator[Fault]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from accumulator.fold.grammar import CALL_TYPES
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.schema import NOT_IN_TOOL_ID, SERVER_RESULTS
+from accumulator.history.sending.schema import SERVER_ID_OPENING, SERVER_RESULTS, sound_id
 from accumulator.history.turn import as_blocks
 
 Fault = tuple[str, str, str]  # Pointer, code and reason.
@@ -54,12 +54,11 @@ class _Calls:
                 yield at, "stray_result", f"no server call with the id {call_id!r} awaits a result"
             if block["type"] not in CALL_TYPES:
                 continue
-            if NOT_IN_TOOL_ID.search(call_id):
-                yield (
-                    f"{at}/id",
-                    "bad_tool_id",
-                    "an id may hold only ASCII letters, digits, _ and -",
-                )
+            if sound_id(block) != call_id:
+                reason = "an id may hold only ASCII letters, digits, _ and -"
+                if block["type"] == "server_tool_use":
+                    reason = f"the id must be {SERVER_ID_OPENING} and ASCII letters, digits or _"
+                yield f"{at}/id", "bad_tool_id", reason
             if call_id in self._seen:
                 yield f"{at}/id", "duplicate_tool_id", f"an earlier call has the id {call_id!r}"
             self._seen.add(call_id)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.blocks import Report
-from accumulator.history.sending.schema import NOT_IN_TOOL_ID
+from accumulator.history.sending.schema import sound_id
 
 
 @dataclass
@@ -23,12 +23,13 @@ class Ids:
     def sound(self, call: JSONObject, report: Report) -> JSONObject:
         """The first call keeps a shared id, so a later one never changes an earlier request."""
         stored_id = call["id"]
-        sent_id = stem = NOT_IN_TOOL_ID.sub("_", stored_id)
+        sent_id = stem = sound_id(call)
         while sent_id in self.uses:
             self.uses[stem] += 1
             sent_id = f"{stem}_{self.uses[stem]}"
         self.uses[sent_id] = 1
         if sent_id == stored_id:
+            self.changed.pop(stored_id, None)
             return call
         report("tool_id", f"sent the id {stored_id!r} as {sent_id!r}")
         self.changed[stored_id] = sent_id

@@ -6,10 +6,11 @@ They are part of the stored format: to change one would change requests that wer
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import encode_json
-from accumulator.history.sending.schema import SERVER_CALLS, SURROGATE, is_blank
+from accumulator.history.sending.schema import RESULT_PARTS, SERVER_CALLS, SURROGATE, is_blank
 from accumulator.history.turn import Turn, as_blocks
 
 QUOTE_OPENING = "[Your reply was interrupted."
+NO_REPLY = "[No reply.]"
 FAILED_SILENTLY = "The tool failed and gave no message."
 
 
@@ -76,8 +77,7 @@ def stray_result(result: JSONObject) -> list[JSONObject]:
     """A result that no call is waiting for, as ordinary content of a user message."""
     kind = "error" if result.get("is_error") else "result"
     label = f"[From the {kind} of the tool call {result['tool_use_id']}:]"
-    shown = ("text", "image", "document", "search_result")
-    blocks = [block for block in as_blocks(result.get("content")) if block["type"] in shown]
+    blocks = [block for block in as_blocks(result.get("content")) if block["type"] in RESULT_PARTS]
     return [
         block
         for block in as_blocks(label) + blocks

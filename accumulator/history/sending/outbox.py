@@ -1,76 +1,81 @@
 """Messages in their final form, kept as JSON text.
 
 As text they are proven to be encodable, whoever got them last time cannot change them, and
-a fresh copy of all of them takes one call.
+a fresh copy is quick to make.
 """
 
 import json
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import msgspec
 
 from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending.placement import Placement
 from accumulator.history.sending.prefix import RunningDigest
-from accumulator.history.sending.schema import MAX_CACHE_MARKS, SURROGATE, THINKING, cache_marks
+from accumulator.history.sending.schema import SURROGATE, THINKING, cache_marks
 
 
 class Outbox:
     def __init__(self) -> None:
-        self._runs: list[bytes] = []  # Each is one or more messages, with commas between them.
+        self._runs: list[bytes] = []  # Each is an array of one or more messages.
+        self._sources: dict[int, list[JSONObject]] = {}  # What the latest runs were made from.
+        self._placement = Placement()
         self._has_cache_marks = False
         self._digest = RunningDigest()
         self._digested_runs = 0  # Many conversations never need a digest, so it lags behind.
 
     def copy(self) -> "Outbox":
-        twin = Outbox()
-        twin._runs, twin._has_cache_marks = self._runs.copy(), self._has_cache_marks
-        twin._digest, twin._digested_runs = self._digest.copy(), self._digested_runs
+        twin = copy(self)
+        twin._runs, twin._sources = self._runs.copy(), {}
+        twin._placement, twin._digest = copy(self._placement), self._digest.copy()
         return twin
 
     @property
     def size(self) -> int:
         return sum(map(len, self._runs))
 
-    def add(self, messages: list[JSONObject], on_mend: Callable[[int], None]) -> None:
-        """`on_mend` gets the place in this list of each message that UTF-8 could not encode."""
+    def add(self, messages: list[JSONObject], report: Callable[[int, str, str], None]) -> None:
+        """`report` gets the place of a message in this list, a code and a detail."""
         try:
-            text = msgspec.json.encode(_with_content(messages))
+            text = msgspec.json.encode(messages)
         except UnicodeEncodeError:
-            mended = list(map(_encodable, messages))
-            for index, message in enumerate(messages):
-                if mended[index] is not message:
-                    on_mend(index)
-            text = msgspec.json.encode(_with_content(mended))
-        if text != b"[]":
+            originals, messages = messages, list(map(_encodable, messages))
+            for index, original in enumerate(originals):
+                if messages[index] is not original:
+                    report(index, "lone_surrogate", "sent U+FFFD for half of a surrogate pair")
+            text = msgspec.json.encode(messages)
+        if placed := self._placement.placed(messages, report):
+            if placed != messages:
+                text = msgspec.json.encode(placed)
             self._has_cache_marks |= b'"cache_control"' in text
-            self._runs.append(text[1:-1])
+            self._sources[len(self._runs)] = placed
+            self._runs.append(text)
 
     def digest(self) -> str:
         """That of all the messages so far."""
-        for message in _decoded(self._runs[self._digested_runs :]):
+        for message in self._from(self._digested_runs, self._sources):
             self._digest.add(message)
         self._digested_runs = len(self._runs)
         return self._digest.value()
 
-    def messages(self, on_unmark: Callable[[], None]) -> list[Any]:
-        """A fresh copy, in which only the latest cache marks stay."""
-        messages = _decoded(self._runs)
-        if self._has_cache_marks:
-            marked = [block for one in messages for _, block in cache_marks(one["content"])]
-            for block in marked[:-MAX_CACHE_MARKS]:
-                on_unmark()
-                del block["cache_control"]
+    def messages(self, most_marks: int, takes_blocks: bool) -> tuple[list[Any], int]:
+        """With only the latest cache marks, and the number of those that were left out."""
+        messages = self._from(0, self._sources if takes_blocks else {})
+        if not self._has_cache_marks:
+            return messages, 0
+        marked = [block for one in messages for _, block in cache_marks(one["content"])]
+        surplus = max(len(marked) - most_marks, 0)
+        for block in marked[:surplus]:
+            del block["cache_control"]
+        return messages, surplus
+
+    def _from(self, first: int, at_hand: dict[int, list[JSONObject]]) -> list[JSONObject]:
+        messages: list[JSONObject] = []
+        for run in range(first, len(self._runs)):
+            messages += at_hand.get(run) or msgspec.json.decode(self._runs[run])
         return messages
-
-
-def _decoded(runs: list[bytes]) -> list[JSONObject]:
-    messages: list[JSONObject] = msgspec.json.decode(b"[%b]" % b",".join(runs))
-    return messages
-
-
-def _with_content(messages: list[JSONObject]) -> list[JSONObject]:
-    return [message for message in messages if message["content"] or message.get("output_config")]
 
 
 def _encodable(message: JSONObject) -> JSONObject:

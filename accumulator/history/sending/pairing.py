@@ -17,6 +17,8 @@ from accumulator.history.sending.schema import (
 )
 from accumulator.history.turn import Turn, as_blocks
 
+_Call = tuple[JSONObject, str, Turn, int]  # As stored, its id as sent, its turn and its number.
+
 
 class Pairing:
     """Builds `messages`. One that loses all its blocks stays in the list, with empty content."""
@@ -26,10 +28,8 @@ class Pairing:
         self.ids = ids
         self.messages: list[JSONObject] = []
         self._report = report
-        # The latest reply, while its client calls can still be answered.
-        self.asking: Turn | None = None
-        self._asking_number = 0
-        self._waiting: dict[str, list[tuple[JSONObject, str]]] = {}  # Calls, with ids as sent.
+        # The latest client calls, while they can still be answered. Each is under its stored id.
+        self._waiting: dict[str, list[_Call]] = {}
         self._answer: JSONObject | None = None  # The message that their results will open.
         self._results: list[JSONObject] = []
         self._at_server: dict[str, int] = {}  # Server calls that wait, with their message.
@@ -38,14 +38,17 @@ class Pairing:
     def awaits_server(self) -> bool:
         return bool(self._at_server)
 
+    @property
+    def is_answering(self) -> bool:
+        return self._answer is not None
+
     def add_reply(self, blocks: list[JSONObject], turn: Turn, number: int) -> JSONObject:
         content = []
         for block in blocks:
             kind = block["type"]
             if kind == "tool_use":
                 call, block = block, self.ids.sound(block, self._report)
-                self._waiting.setdefault(call["id"], []).append((call, block["id"]))
-                self.asking, self._asking_number = turn, number
+                self._waiting.setdefault(call["id"], []).append((call, block["id"], turn, number))
             elif kind in SERVER_CALLS:
                 block = self.ids.sound(block, self._report)
                 self._at_server[block["id"]] = len(self.messages)
@@ -66,9 +69,9 @@ class Pairing:
         results: list[JSONObject] = []
         if not isinstance(content, str):
             results, content = self._split(content)
-        if self._at_server and (content or (results and not self.asking)):
+        if self._at_server and (content or (results and not self._waiting)):
             self.abandon_server_calls()
-        if self.asking:
+        if self._waiting:
             self._results += results
             if self._answer is None:
                 self._open_answer(as_blocks(content))
@@ -79,23 +82,23 @@ class Pairing:
 
     def add_system(self, message: JSONObject) -> None:
         self.abandon_server_calls()
-        if self.asking and self._answer is None:
+        if self._waiting and self._answer is None:
             self._open_answer([])
         self.messages.append(message)
 
     def close_answer(self, *, is_last: bool = False) -> None:
         """No more results can come. Calls that end the conversation are left for the caller."""
-        if self.asking is None or (is_last and self._answer is None):
+        if not self._waiting or (is_last and self._answer is None):
             return
         answer = self._answer or self._open_answer([])
         for calls in self._waiting.values():
-            for call, sent_id in calls:
+            for call, sent_id, turn, number in calls:
                 detail = f"gave the call {sent_id} an error result"
-                self._report("unanswered_call", detail, self._asking_number)
-                result = notices.missing_result(call, self.asking)
+                self._report("unanswered_call", detail, number)
+                result = notices.missing_result(call, turn)
                 self._results.append(result | {"tool_use_id": sent_id})
         answer["content"] = self._results + answer["content"]
-        self.asking, self._answer, self._waiting, self._results = None, None, {}, []
+        self._answer, self._waiting, self._results = None, {}, []
 
     def abandon_server_calls(self) -> None:
         """Leave out the server calls that wait, and the thinking that had seen them."""
@@ -132,7 +135,7 @@ class Pairing:
             if block["type"] != "tool_result":
                 rest.append(block)
             elif result := self._matched(block):
-                if rest or (self._answer and self._answer["content"]):
+                if rest or self._has_said_more():
                     self._report("result_moved", "put a result ahead of the other content")
                 if result.get("is_error") and isinstance(result.get("content"), list):
                     result, attached = notices.text_only(result)
@@ -145,10 +148,16 @@ class Pairing:
                 rest += notices.stray_result(block)
         return results, rest
 
+    def _has_said_more(self) -> bool:
+        """Whether anything but results has come since the calls."""
+        return self._answer is not None and bool(
+            self._answer["content"] or self.messages[-1]["content"]
+        )
+
     def _matched(self, result: JSONObject) -> JSONObject | None:
         stored_id = result["tool_use_id"]
         if calls := self._waiting.get(stored_id):
-            call, sent_id = calls.pop(0)
+            call, sent_id, _, _ = calls.pop(0)
             if "toolset_name" in call and call["toolset_name"] != result.get("toolset_name"):
                 self._report("tool_result", "copied the call's toolset_name onto its result")
                 result = result | {"toolset_name": call["toolset_name"]}

@@ -6,9 +6,11 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.notices import QUOTE_OPENING
+from accumulator.history.sending.schema import MAX_CACHE_MARKS, cache_marks
 from accumulator.history.turn import Fingerprint, Turn, as_blocks, plain
 
 UNKNOWN = Fingerprint()
@@ -25,19 +27,25 @@ def fingerprint(
     What the model cannot see does not count: key order, `cache_control`, a string in place
     of one text block, and where one message ends if the next has the same role.
     """
-    of_messages = of_quote = None
-    if messages is not None:
-        sent = plain(list(messages))
-        running = RunningDigest()
-        for message in sent:
-            running.add(message)
-        of_messages, of_quote = running.value(), closing_quote(sent)
-    return Fingerprint(
-        of_messages,
-        None if system is None else digest(_unmarked(as_blocks(plain(system) or []))),
-        None if tools is None else digest(_unmarked(plain(list(tools)))),
-        of_quote,
+    context, _ = context_of(system, tools)
+    if messages is None:
+        return context
+    sent = plain(list(messages))
+    running = RunningDigest()
+    for message in sent:
+        running.add(message)
+    return replace(context, messages=running.value(), quote=closing_quote(sent))
+
+
+def context_of(system: Any, tools: Any) -> tuple[Fingerprint, int]:
+    """The fingerprint of these two, and how many cache marks they leave for the messages."""
+    blocks = [] if system is None else as_blocks(plain(system) or [])
+    definitions = [] if tools is None else plain(list(tools))
+    context = Fingerprint(
+        system=None if system is None else digest(_unmarked(blocks)),
+        tools=None if tools is None else digest(_unmarked(definitions)),
     )
+    return context, max(MAX_CACHE_MARKS - len(list(cache_marks([*blocks, *definitions]))), 0)
 
 
 def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
@@ -68,7 +76,8 @@ def first_change(then: Fingerprint, now: Fingerprint) -> str | None:
 
 def closing_quote(messages: list[JSONObject]) -> str | None:
     """The digest of the quote of an interrupted reply, if these messages end with one."""
-    blocks = as_blocks(messages[-1].get("content")) if messages else []
+    last = next((one for one in reversed(messages) if one["role"] != "system"), {})
+    blocks = as_blocks(last.get("content"))
     text = blocks[-1].get("text") if blocks else None
     return digest(text) if isinstance(text, str) and text.startswith(QUOTE_OPENING) else None
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.blocks import sendable_blocks
-from accumulator.history.sending.prefix import UNKNOWN, fingerprint, latest_context, overlaid
+from accumulator.history.sending.prefix import UNKNOWN, context_of, latest_context, overlaid
 from accumulator.history.sending.replayer import Replay, Replayer
 from accumulator.history.sending.schema import THINKING
 from accumulator.history.turn import Turn, as_blocks, as_turns
@@ -20,9 +20,10 @@ def replay(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> Re
     others is left out. They default to the latest that the turns know of.
     """
     turns = as_turns(turns, copy=False)
-    replayer = Replayer(overlaid(latest_context(turns), fingerprint(system=system, tools=tools)))
+    given, cache_marks = context_of(system, tools)
+    replayer = Replayer(overlaid(latest_context(turns), given))
     replayer.add(turns)
-    return replayer.result()
+    return replayer.result(cache_marks)
 
 
 def to_messages(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> list[Any]:
@@ -46,7 +47,7 @@ def with_prefixes(turns: list[Turn]) -> list[Turn]:
         return turns
     replayer = Replayer(latest_context(turns), with_prefixes=True)
     replayer.add(turns)
-    replayer.result()
+    replayer.finish()
     for number, of_messages in replayer.prefixes.items():
         turn = turns[number - 1]
         prefix = replace(turn.prefix or UNKNOWN, messages=of_messages)

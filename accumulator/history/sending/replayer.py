@@ -69,10 +69,12 @@ class Replayer:
         """An interrupted turn must come in the same call as the attempts that follow it."""
         for index, turn in enumerate(turns):
             self.length += 1
-            role = turn.role
-            if role == "assistant" and self._pairing.asking:  # So a request had been sent.
-                self._pairing.close_answer()
-            self._starts.append(len(self._pairing.messages))
+            role, pairing = turn.role, self._pairing
+            # A response shows that a request was sent. A bare message may go on with the last.
+            is_body = "stop_reason" in turn.message
+            if role == "assistant" and (is_body or pairing.is_answering):
+                pairing.close_answer()
+            self._starts.append(len(pairing.messages))
             if role == "assistant":
                 self._add_response(turns, index)
             else:
@@ -93,11 +95,17 @@ class Replayer:
         twin._begin_messages(self._pairing.ids.copy())
         return twin
 
-    def result(self) -> Replay:
+    def finish(self) -> None:
+        """No more turns will come."""
         self._pairing.close_answer(is_last=True)
         self._settle()
-        detail = "left out an old cache mark, since a request may have only four"
-        messages = self.outbox.messages(partial(self._report, "cache_control", detail))
+
+    def result(self, cache_marks: int, *, takes_blocks: bool = False) -> Replay:
+        """With `takes_blocks`, the turns are used up: their blocks are handed out, not copied."""
+        self.finish()
+        messages, unmarked = self.outbox.messages(cache_marks, takes_blocks)
+        for _ in range(unmarked):
+            self._report("cache_control", "left out an old cache mark: a request may have four")
         return Replay(messages, sorted(self._changes), self._container, self.length)
 
     def _begin_messages(self, ids: Ids) -> None:
@@ -186,7 +194,7 @@ class Replayer:
                 continue
             of_messages = None
             if then.messages or self._with_prefixes:
-                self.outbox.add(messages[moved:index], partial(self._report_mend, moved))
+                self.outbox.add(messages[moved:index], partial(self._report_at, moved))
                 moved, of_messages = index, self.outbox.digest()
             if changed := first_change(then, replace(self.context, messages=of_messages)):
                 detail = f"left out thinking, since its {changed} had changed"
@@ -195,9 +203,9 @@ class Replayer:
                 messages[index]["content"] = [one for one in blocks if one["type"] not in THINKING]
             elif of_messages:
                 self.prefixes[number] = of_messages
-        self.outbox.add(messages[moved:], partial(self._report_mend, moved))
+        self.outbox.add(messages[moved:], partial(self._report_at, moved))
         self._begin_messages(self._pairing.ids)
 
-    def _report_mend(self, offset: int, index: int) -> None:
+    def _report_at(self, offset: int, index: int, code: str, detail: str) -> None:
         turn = self.length - len(self._starts) + bisect_right(self._starts, offset + index)
-        self._report("lone_surrogate", "sent U+FFFD for half of a surrogate pair", turn)
+        self._report(code, detail, turn)

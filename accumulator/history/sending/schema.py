@@ -15,9 +15,11 @@ USER, ASSISTANT, SYSTEM = ("user",), ("assistant",), ("system",)
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 SERVER_RESULTS = frozenset(get_args(ToolResultType))
 THINKING = frozenset({"thinking", "redacted_thinking"})
+RESULT_PARTS = frozenset({"text", "image", "document", "search_result"})  # Of those in `BLOCKS`.
 
 MAX_CACHE_MARKS = 4
-NOT_IN_TOOL_ID = re.compile(r"[^A-Za-z0-9_-]")
+_NOT_IN_TOOL_ID = re.compile(r"[^A-Za-z0-9_-]")
+SERVER_ID_OPENING = "srvtoolu_"
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -103,6 +105,18 @@ _OTHER_PROVIDERS = frozenset(
 def is_never_sent(kind: str) -> bool:
     """Whether this type belongs to `incomplete_content`, to a delta or to another API."""
     return kind.startswith("incomplete_") or kind.endswith("_delta") or kind in _OTHER_PROVIDERS
+
+
+def sound_id(call: JSONObject) -> str:
+    """The nearest id that the API allows for this call, which is its own if that is allowed."""
+    call_id = _NOT_IN_TOOL_ID.sub("_", call["id"])
+    if call["type"] != "server_tool_use":
+        return call_id
+    return SERVER_ID_OPENING + (call_id.removeprefix(SERVER_ID_OPENING).replace("-", "_") or "_")
+
+
+def fits_in_result(kind: str) -> bool:
+    return kind in RESULT_PARTS or kind not in BLOCKS
 
 
 def is_blank(text: str) -> bool:
