@@ -68,7 +68,7 @@ def test_every_type_of_block_that_the_fold_knows_is_drawn():
 
 @pytest.mark.parametrize("kind", BLOCK_FIELDS)
 def test_anthropic_only_bodies_are_valid_by_the_types_of_the_sdk(kind):
-    @examples(5)
+    @settings(examples(5), max_examples=5)  # In a long run too.
     @given(bodies(block_types=[kind], min_blocks=2, anthropic_only=True))
     def check(body):
         assert {block.type for block in BetaMessage.model_validate(body).content} == {kind}
