@@ -7,8 +7,8 @@ written once however long the stream runs, and recovery is the same fold again.
 import secrets
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -45,7 +45,7 @@ class Recording(Reader):
             "options": options,
         }
         self.unsaved: deque[bytes] = deque()  # Another thread takes from its left end.
-        self.on_input = partial(_keep, self.unsaved)
+        self.on_bytes, self.on_values = self.unsaved.append, _line_keeper(self.unsaved)
         self._prefix, self._created_at = prefix, created_at
         self._is_discarded = False
 
@@ -71,16 +71,17 @@ class Recording(Reader):
         )
 
 
-def _keep(unsaved: deque[bytes], given: Any) -> None:
+def _line_keeper(unsaved: deque[bytes]) -> Callable[[tuple[Any, ...]], None]:
     """An event is kept as a JSON line, and at once: the caller may go on to change it."""
-    if isinstance(given, bytes):
-        unsaved.append(given)
-        return
-    try:
-        unsaved.append(_as_lines((given,)))
-    except (TypeError, ValueError, RecursionError):
-        with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
-            unsaved.append(encode_json(plain(given)) + b"\n")
+
+    def keep(events: tuple[Any, ...]) -> None:
+        try:
+            unsaved.append(_as_lines(events))
+        except (TypeError, ValueError, RecursionError):
+            with suppress(TypeError, ValueError):  # The fold will say what is wrong with it.
+                unsaved.extend(encode_json(plain(event)) + b"\n" for event in events)
+
+    return keep
 
 
 def recover(parts: list[bytes]) -> tuple[Turn | None, int | None]:

@@ -33,8 +33,9 @@ class Reader:
         self.clues = Clues()
         self.event: Any = None  # The latest that `step` has folded.
         self.fault: StreamError | None = None  # Once there is one, each call raises it again.
-        # Gets the input before it is folded, in one of two forms: bytes, or an event as a value.
-        self.on_input: Callable[[Any], object] | None = None
+        # Between them, these get all input before it is folded: as bytes, or else as values.
+        self.on_bytes: Callable[[bytes], object] | None = None
+        self.on_values: Callable[[tuple[Any, ...]], object] | None = None
 
     def feed(self, piece: Any) -> None:
         """Fold the events that this piece completes."""
@@ -93,14 +94,13 @@ class Reader:
             return self._bare(self._last_events(piece))
         else:
             return self._given(from_sdk(piece))
-        if self.on_input:
-            self.on_input(data)
+        if self.on_bytes:
+            self.on_bytes(data)
         return self._bare(self.decoder.feed(data))
 
     def _given(self, values: tuple[Any, ...]) -> Iterator[Any]:
-        if self.on_input:
-            for value in values:
-                self.on_input(value)
+        if self.on_values:
+            self.on_values(values)
         return self._unwrapped(values)
 
     def _bare(self, decoded: Iterable[Any]) -> Iterable[Any]:
