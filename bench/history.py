@@ -17,7 +17,7 @@ from typing import Any
 from uuid import uuid4
 
 from accumulator import accumulate, accumulate_async
-from accumulator.history import AsyncHistory, History
+from accumulator.history import AsyncHistory, History, Turn, fingerprint
 from bench import workloads
 from bench.harness import BENCH, Timer, cpu, each, race, ratio, table
 
@@ -72,6 +72,12 @@ def agent(length: int) -> list[dict[str, Any]]:
     return turns[:length]
 
 
+def with_context(turns: list[Any]) -> list[Any]:
+    """As `Conversation` stores them: each reply notes the system and tools of its request."""
+    prefix = fingerprint(system="Be brief.", tools=[{"name": "write_file"}])
+    return [Turn(turn, prefix=prefix) if turn["role"] == "assistant" else turn for turn in turns]
+
+
 def _appending(location: str) -> list[str]:
     with History(location) as history:
         names = {length: f"bench {uuid4()}" for length in (100, 100_000)}
@@ -120,6 +126,7 @@ def _recording(location: str) -> Iterator[list[str]]:
 
 def _loading(folder: Path) -> Iterator[list[str]]:
     conversations = {"1,000 turns of chat": chat(1000), "1,000 turns of tool use": agent(1000)}
+    conversations["the same, with a system and tools"] = with_context(agent(1000))
     conversations["10,000 turns of chat"] = chat(10_000)
     with History(folder / "loading.db") as history, _peers(folder) as ask:
         for name, turns in conversations.items():
@@ -163,7 +170,7 @@ def _peers(folder: Path) -> Iterator[Callable[[object], Any]]:
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--allow-existing", environment], check=True)
         subprocess.run([*uv, "pip", "install", "--python", python, *PEERS], check=True)
-    command = [python, "-I", BENCH / "history_peers.py", folder]
+    command: list[str | Path] = [python, "-I", BENCH / "history_peers.py", folder]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as peer:

@@ -11,11 +11,11 @@ from accumulator.history.errors import (
     NotAStore,
 )
 from accumulator.history.recording import Recording
+from accumulator.history.sending.changes import Change, Replay
 from accumulator.history.sending.check import Problem, check_history
 from accumulator.history.sending.notices import missing_result
 from accumulator.history.sending.prefix import fingerprint
 from accumulator.history.sending.replay import client_calls, replay, to_messages
-from accumulator.history.sending.replayer import Change, Replay
 from accumulator.history.transfer import export_lines, import_lines
 from accumulator.history.turn import Fingerprint, Turn
 from accumulator.history.usage import total_usage

@@ -15,7 +15,7 @@ from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history.errors import HistoryError
 from accumulator.history.history import History, Request
 from accumulator.history.recording import Recording
-from accumulator.history.sending.replayer import Replay
+from accumulator.history.sending.changes import Replay
 from accumulator.history.store.listing import Summary
 from accumulator.history.turn import Turn
 from accumulator.wire.sources import AsyncSource, pieces_async

@@ -11,9 +11,10 @@ from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history.errors import HistoryError
 from accumulator.history.memory import Memory, Progress
 from accumulator.history.recording import Recording
+from accumulator.history.sending.changes import Replay
 from accumulator.history.sending.prefix import context_of, fingerprint_of_request
 from accumulator.history.sending.replay import client_calls, with_prefixes
-from accumulator.history.sending.replayer import Replay
+from accumulator.history.sending.replayer import parse_to_replay
 from accumulator.history.store.access import read_after, read_turns, reading, writing
 from accumulator.history.store.conversation import StoredConversation
 from accumulator.history.store.listing import Summary, summaries
@@ -174,7 +175,7 @@ class History:
         progress, advanced = self._memory.recall(conversation), None
         while advanced is None:
             identity, turns = read_after(
-                self._database, conversation, progress.identity, progress.length
+                self._database, conversation, progress.identity, progress.length, parse_to_replay
             )
             if identity != progress.identity:
                 progress = Progress(identity)

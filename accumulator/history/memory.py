@@ -9,8 +9,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from accumulator.history.sending.prefix import UNKNOWN, closing_quote, latest_context, overlaid
-from accumulator.history.sending.replayer import Replay, Replayer
+from accumulator.history.sending.changes import Replay
+from accumulator.history.sending.prefix import (
+    UNKNOWN,
+    closing_quote,
+    first_context,
+    latest_context,
+    overlaid,
+)
+from accumulator.history.sending.replayer import Replayer
 from accumulator.history.turn import Fingerprint, Turn
 
 _MOST_CONVERSATIONS = 10_000
@@ -38,9 +45,10 @@ class Progress(NamedTuple):
             return None  # The store has gone back, as to a backup or a lagging replica.
         latest = latest_context(turns, self.latest)
         context = overlaid(latest, given)
-        if self.checkpoint and self.checkpoint.context != context:
+        first = first_context(turns, self.checkpoint.first if self.checkpoint else UNKNOWN)
+        if self.checkpoint and (self.checkpoint.context, self.checkpoint.first) != (context, first):
             return None
-        replayer = self.checkpoint.copy() if self.checkpoint else Replayer(context)
+        replayer = self.checkpoint.copy() if self.checkpoint else Replayer(context, first)
         checkpoint, next_created_at = self.checkpoint, self.next_created_at
         if settled := _settled(turns):
             replayer.add(turns[:settled])

@@ -49,8 +49,10 @@ class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unk
     @property
     def role(self) -> str:
         """A gateway may leave the role out of a response."""
-        role = self.message.get("role")
-        return "assistant" if role not in ROLES or "stop_reason" in self.message else str(role)
+        if "stop_reason" in self.message:
+            return "assistant"
+        role: str = self.message.get("role", "")
+        return role if role in ROLES else "assistant"
 
     @property
     def blocks(self) -> list[JSONObject]:

@@ -74,7 +74,7 @@ user_turns = st.builds(user, texts) | st.lists(results | st.builds(words, texts)
 other_turns = user_turns | user_turns | st.just({"role": "system", "content": "Be brief."})
 # A round is some turns of the application, a request, and the response to it.
 rounds = st.tuples(
-    st.lists(other_turns, max_size=3), st.sampled_from(["A", "A", "A", "B"]), responses
+    st.lists(other_turns, max_size=3), st.sampled_from(["A", "A", "A", "B", None]), responses
 )
 
 names = map(str, count())

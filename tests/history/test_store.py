@@ -18,6 +18,7 @@ from accumulator.history import (
     Turn,
     fingerprint,
     memory,
+    replay,
 )
 from tests.history.support import (
     assistant,
@@ -159,6 +160,31 @@ def test_a_thinking_turn_has_the_fingerprint_of_the_request_that_was_handed_out(
     assert history.turns("trip")[1].prefix == fingerprint(messages, system="A", tools=[])
     assert history.messages("trip", system="A")[1] == assistant(thought(), words("Oslo"))
     assert history.messages("trip", system="B")[1] == assistant(words("Oslo"))
+
+
+def test_thinking_of_unknown_origin_is_bound_to_the_first_system_that_it_was_sent_with(
+    history, location
+):
+    history.extend("trip", [ASK, reply(thought(), words("Oslo")), MORE, reply(words("A")), MORE])
+    with History(location) as other:
+        for one, system in (history, "B"), (other, "A"):
+            assert one.messages("trip", system=system)[1] == assistant(thought(), words("Oslo"))
+        other.append("trip", reply(words("Bergen")))
+    assert history.messages("trip", system="B")[1] == assistant(words("Oslo"))
+    assert history.messages("trip", system="A")[1] == assistant(thought(), words("Oslo"))
+
+
+def test_the_store_sends_each_key_that_replay_reads(history):
+    system = {
+        "role": "system",
+        "content": "A",
+        "clear_at": "never",
+        "output_config": {"effort": "low"},
+    }
+    turns = [ASK, system, reply(words("A"), container={"id": "c1"}), MORE, reply(stop="refusal")]
+    history.extend("trip", turns)
+    assert history.replay("trip") == replay(turns)
+    assert history.replay("trip")[::2] == ([ASK, system, assistant(words("A")), MORE], "c1")
 
 
 def test_thinking_from_a_request_with_other_messages_is_left_out(history):

@@ -6,7 +6,7 @@ a fresh copy is quick to make.
 
 import json
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any
 
 import msgspec
@@ -29,7 +29,7 @@ class Outbox:
     def copy(self) -> "Outbox":
         twin = copy(self)
         twin._runs, twin._sources = self._runs.copy(), {}
-        twin._placement, twin._digest = copy(self._placement), self._digest.copy()
+        twin._placement, twin._digest = deepcopy(self._placement), self._digest.copy()
         return twin
 
     @property

@@ -29,14 +29,10 @@ class Pairing:
         self.messages: list[JSONObject] = []
         self._report = report
         # The latest client calls, while they can still be answered. Each is under its stored id.
-        self._waiting: dict[str, list[_Call]] = {}
+        self.waiting: dict[str, list[_Call]] = {}
         self._answer: JSONObject | None = None  # The message that their results will open.
         self._results: list[JSONObject] = []
-        self._at_server: dict[str, int] = {}  # Server calls that wait, with their message.
-
-    @property
-    def awaits_server(self) -> bool:
-        return bool(self._at_server)
+        self.at_server: dict[str, int] = {}  # Server calls that wait, with their message.
 
     @property
     def is_answering(self) -> bool:
@@ -48,13 +44,13 @@ class Pairing:
             kind = block["type"]
             if kind == "tool_use":
                 call, block = block, self.ids.sound(block, self._report)
-                self._waiting.setdefault(call["id"], []).append((call, block["id"], turn, number))
+                self.waiting.setdefault(call["id"], []).append((call, block["id"], turn, number))
             elif kind in SERVER_CALLS:
                 block = self.ids.sound(block, self._report)
-                self._at_server[block["id"]] = len(self.messages)
+                self.at_server[block["id"]] = len(self.messages)
             elif kind in SERVER_RESULTS:
                 sent_id = self.ids.as_sent(block["tool_use_id"])
-                if self._at_server.pop(sent_id, None) is None:
+                if self.at_server.pop(sent_id, None) is None:
                     self._report("stray_result", f"left out a {kind} block that has no call")
                     continue
                 block = block | {"tool_use_id": sent_id}
@@ -69,9 +65,9 @@ class Pairing:
         results: list[JSONObject] = []
         if not isinstance(content, str):
             results, content = self._split(content)
-        if self._at_server and (content or (results and not self._waiting)):
+        if self.at_server and (content or (results and not self.waiting)):
             self.abandon_server_calls()
-        if self._waiting:
+        if self.waiting:
             self._results += results
             if self._answer is None:
                 self._open_answer(as_blocks(content))
@@ -82,45 +78,45 @@ class Pairing:
 
     def add_system(self, message: JSONObject) -> None:
         self.abandon_server_calls()
-        if self._waiting and self._answer is None:
+        if self.waiting and self._answer is None:
             self._open_answer([])
         self.messages.append(message)
 
     def close_answer(self, *, is_last: bool = False) -> None:
         """No more results can come. Calls that end the conversation are left for the caller."""
-        if not self._waiting or (is_last and self._answer is None):
+        if not self.waiting or (is_last and self._answer is None):
             return
         answer = self._answer or self._open_answer([])
-        for calls in self._waiting.values():
+        for calls in self.waiting.values():
             for call, sent_id, turn, number in calls:
                 detail = f"gave the call {sent_id} an error result"
                 self._report("unanswered_call", detail, number)
                 result = notices.missing_result(call, turn)
                 self._results.append(result | {"tool_use_id": sent_id})
         answer["content"] = self._results + answer["content"]
-        self._answer, self._waiting, self._results = None, {}, []
+        self._answer, self.waiting, self._results = None, {}, []
 
     def abandon_server_calls(self) -> None:
         """Leave out the server calls that wait, and the thinking that had seen them."""
-        if not self._at_server:
+        if not self.at_server:
             return
         has_changed = False
-        for message in self.messages[min(self._at_server.values()) :]:
+        for message in self.messages[min(self.at_server.values()) :]:
             if message["role"] != "assistant" or isinstance(message["content"], str):
                 continue
             kept = []
             for block in message["content"]:
-                if block["type"] in SERVER_CALLS and block["id"] in self._at_server:
+                if block["type"] in SERVER_CALLS and block["id"] in self.at_server:
                     self._report("abandoned_call", f"left out the server call {block['id']}")
                     has_changed = True
                 elif has_changed and block["type"] in THINKING:
                     self._report("stale_thinking", "left out thinking after an abandoned call")
-                elif _caller_id(block) in self._at_server:
+                elif _caller_id(block) in self.at_server:
                     kept.append({key: block[key] for key in block if key != "caller"})
                 else:
                     kept.append(block)
             message["content"] = kept
-        self._at_server.clear()
+        self.at_server.clear()
 
     def _open_answer(self, content: list[JSONObject]) -> JSONObject:
         self._answer = {"role": "user", "content": content}
@@ -156,7 +152,7 @@ class Pairing:
 
     def _matched(self, result: JSONObject) -> JSONObject | None:
         stored_id = result["tool_use_id"]
-        if calls := self._waiting.get(stored_id):
+        if calls := self.waiting.get(stored_id):
             call, sent_id, _, _ = calls.pop(0)
             if "toolset_name" in call and call["toolset_name"] != result.get("toolset_name"):
                 self._report("tool_result", "copied the call's toolset_name onto its result")

@@ -28,7 +28,7 @@ class Placement:
     """Passes messages on in an order that the API takes, without going back on any."""
 
     def __init__(self) -> None:
-        self._held: tuple[JSONObject, ...] = ()  # Not a list, since copies of this share it.
+        self._held: list[JSONObject] = []
         self._admits_system = False
         self._follows_system = False
 
@@ -36,6 +36,11 @@ class Placement:
         self, messages: list[JSONObject], report: Callable[[int, str, str], None]
     ) -> list[JSONObject]:
         """Those that have something to send. `report` also gets a place in `messages`."""
+        if not (self._held or self._follows_system) and all(
+            message["content"] and message["role"] != "system" for message in messages
+        ):
+            self._admits_system = admits_system(messages[-1]) if messages else self._admits_system
+            return messages
         placed = []
         for index, message in enumerate(messages):
             if not message["content"]:
@@ -51,12 +56,12 @@ class Placement:
                 placed.append(message)
                 self._follows_system, self._admits_system = bool(self._held), True
                 if self._held:
-                    placed += deepcopy(self._held)
-                    self._held = ()
+                    placed += self._held
+                    self._held = []
             elif self._admits_system:
                 placed.append(message)
                 self._follows_system = True
             else:
                 report(index, "system_place", "held a system message until the user has spoken")
-                self._held += (deepcopy(message),)
+                self._held.append(deepcopy(message))
         return placed

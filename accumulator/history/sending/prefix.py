@@ -54,6 +54,16 @@ def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
     return fingerprint(request.get("messages"), system=system, tools=tools)
 
 
+def first_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
+    """The first system and tools that are known. Older thinking was accepted under these."""
+    for prefix in (turn.prefix for turn in turns if turn.prefix):
+        if earlier.system and earlier.tools:
+            break
+        if (prefix.system and not earlier.system) or (prefix.tools and not earlier.tools):
+            earlier = overlaid(prefix, earlier)
+    return earlier
+
+
 def latest_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
     """The last system and the last tools that these turns know of."""
     for prefix in [turn.prefix for turn in turns if turn.prefix]:

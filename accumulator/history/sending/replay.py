@@ -7,8 +7,15 @@ from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.blocks import sendable_blocks
-from accumulator.history.sending.prefix import UNKNOWN, context_of, latest_context, overlaid
-from accumulator.history.sending.replayer import Replay, Replayer
+from accumulator.history.sending.changes import Replay
+from accumulator.history.sending.prefix import (
+    UNKNOWN,
+    context_of,
+    first_context,
+    latest_context,
+    overlaid,
+)
+from accumulator.history.sending.replayer import Replayer
 from accumulator.history.sending.schema import THINKING
 from accumulator.history.turn import Turn, as_blocks, as_turns
 
@@ -21,7 +28,7 @@ def replay(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> Re
     """
     turns = as_turns(turns, copy=False)
     given, cache_marks = context_of(system, tools)
-    replayer = Replayer(overlaid(latest_context(turns), given))
+    replayer = Replayer(overlaid(latest_context(turns), given), first_context(turns))
     replayer.add(turns)
     return replayer.result(cache_marks)
 
@@ -45,7 +52,7 @@ def with_prefixes(turns: list[Turn]) -> list[Turn]:
     """
     if all((turn.prefix or UNKNOWN).messages or not has_thinking(turn) for turn in turns):
         return turns
-    replayer = Replayer(latest_context(turns), with_prefixes=True)
+    replayer = Replayer(latest_context(turns), first_context(turns), with_prefixes=True)
     replayer.add(turns)
     replayer.finish()
     for number, of_messages in replayer.prefixes.items():

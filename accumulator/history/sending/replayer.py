@@ -16,13 +16,15 @@ later can change those, they move to the `outbox`, leaving stale thinking behind
 from bisect import bisect_right
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, TypedDict
 
+import msgspec
 from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import notices
 from accumulator.history.sending.blocks import fit_to_be_last, sendable_blocks
+from accumulator.history.sending.changes import Change, ChangeLog, Replay
 from accumulator.history.sending.ids import Ids
 from accumulator.history.sending.outbox import Outbox
 from accumulator.history.sending.pairing import Pairing
@@ -34,56 +36,58 @@ _NEVER_SENT = ("refusal", "schema_enforcement_failed")
 _SERVER_GOES_ON = ("pause_turn", "tool_use", "compaction", None)
 
 
-class Change(NamedTuple):
-    """One way in which the messages differ from the turns."""
+class _Replayed(TypedDict, total=False):
+    """All that replay reads of a message."""
 
-    turn: int  # The turn that made it necessary, counted from 1.
-    code: str
-    detail: str
+    role: Any
+    content: Any
+    stop_reason: Any
+    container: Any
+    clear_at: Any
+    output_config: Any
 
 
-class Replay(NamedTuple):
-    """All that the next request needs from a conversation."""
-
-    messages: list[Any]  # `Any`, so that it passes for the SDK's stable and beta parameter types.
-    changes: list[Change]
-    container: str | None  # For the request's `container`.
-    length: int  # The number of turns, for a writer's `expect`.
+parse_to_replay = msgspec.json.Decoder(_Replayed).decode  # It skips `usage` and the like.
 
 
 class Replayer:
-    """Takes turns in order, and never changes them. `context` is the system and tools to send."""
+    """Takes turns in order, and never changes them.
 
-    def __init__(self, context: Fingerprint, *, with_prefixes: bool = False) -> None:
-        self.context = context
+    `context` is the system and tools to send, and `first` the first that the turns know of.
+    """
+
+    def __init__(
+        self, context: Fingerprint, first: Fingerprint, *, with_prefixes: bool = False
+    ) -> None:
+        self.context, self.first = context, first
         self.length = 0
         self.prefixes: dict[int, str] = {}  # The digest of the messages before a thinking turn.
         self.outbox = Outbox()
         self._with_prefixes = with_prefixes
-        self._changes: list[Change] = []
+        self._begin_changes([])
         self._container: str | None = None
-        self._prefix = UNKNOWN  # Of the latest response; system and tools last until they change.
+        self._prefix = first  # Of the latest response; system and tools last until they change.
         self._begin_messages(Ids())
 
     def add(self, turns: list[Turn]) -> None:
         """An interrupted turn must come in the same call as the attempts that follow it."""
         for index, turn in enumerate(turns):
-            self.length += 1
+            self.length = self._changes.turn = self.length + 1
             role, pairing = turn.role, self._pairing
-            # A response shows that a request was sent. A bare message may go on with the last.
-            is_body = "stop_reason" in turn.message
-            if role == "assistant" and (is_body or pairing.is_answering):
-                pairing.close_answer()
-            self._starts.append(len(pairing.messages))
             if role == "assistant":
+                # A body shows that a request was sent. A bare message may go on with the last.
+                if pairing.waiting and ("stop_reason" in turn.message or pairing.is_answering):
+                    pairing.close_answer()
+                self._starts.append(len(pairing.messages))
                 self._add_response(turns, index)
             else:
+                self._starts.append(len(pairing.messages))
                 self._add_request_turn(turn.message, role)
 
     def checkpoint(self) -> "Replayer | None":
         """A replayer that can go on from here, if the next turn is known to be a response."""
         self._pairing.close_answer()
-        if self._pairing.awaits_server:
+        if self._pairing.at_server:
             return None
         self._settle()
         return self.copy()
@@ -91,7 +95,8 @@ class Replayer:
     def copy(self) -> "Replayer":
         """Only of a replayer whose messages are all in its outbox, as a checkpoint's are."""
         twin = copy(self)
-        twin.outbox, twin._changes, twin.prefixes = self.outbox.copy(), self._changes.copy(), {}
+        twin.outbox, twin.prefixes = self.outbox.copy(), {}
+        twin._begin_changes(self._changes.made.copy())
         twin._begin_messages(self._pairing.ids.copy())
         return twin
 
@@ -106,15 +111,16 @@ class Replayer:
         messages, unmarked = self.outbox.messages(cache_marks, takes_blocks)
         for _ in range(unmarked):
             self._report("cache_control", "left out an old cache mark: a request may have four")
-        return Replay(messages, sorted(self._changes), self._container, self.length)
+        return Replay(messages, sorted(self._changes.made), self._container, self.length)
 
     def _begin_messages(self, ids: Ids) -> None:
         self._pairing = Pairing(ids, self._report)
         self._starts: list[int] = []  # For each turn since, the place of its first message.
         self._thinkers: dict[int, tuple[int, Fingerprint]] = {}  # By place: a turn and its prefix.
 
-    def _report(self, code: str, detail: str, turn: int = 0) -> None:
-        self._changes.append(Change(turn or self.length, code, detail))
+    def _begin_changes(self, made: list[Change]) -> None:
+        self._changes = ChangeLog(made, self.length)
+        self._report = self._changes.report
 
     def _add_request_turn(self, message: JSONObject, role: str) -> None:
         content = message.get("content")
@@ -128,10 +134,10 @@ class Replayer:
 
     def _add_response(self, turns: list[Turn], index: int) -> None:
         turn = turns[index]
-        if turn.prefix or self._prefix.messages:
+        if (turn.prefix or self._prefix.messages) and turn.prefix != self._prefix:
             prefix = turn.prefix or UNKNOWN
             self._prefix = replace(overlaid(self._prefix, prefix), messages=prefix.messages)
-        if isinstance(container := turn.message.get("container"), dict):
+        if type(container := turn.message.get("container")) is dict:
             self._container = container.get("id") or self._container
         stop_reason = turn.message.get("stop_reason")
         if turn.discarded:
@@ -153,7 +159,7 @@ class Replayer:
             if block["type"] in THINKING:
                 self._thinkers[len(self._pairing.messages)] = self.length, self._prefix
         message = self._pairing.add_reply(blocks, turn, self.length)
-        if stop_reason not in _SERVER_GOES_ON:
+        if self._pairing.at_server and stop_reason not in _SERVER_GOES_ON:
             self._pairing.abandon_server_calls()
         if blocks and type(content) is str:
             message["content"] = blocks[0]["text"]
@@ -190,12 +196,12 @@ class Replayer:
     def _settle(self) -> None:
         messages, moved = self._pairing.messages, 0
         for index, (number, then) in self._thinkers.items():
-            if then is UNKNOWN and not self._with_prefixes:
-                continue
             of_messages = None
             if then.messages or self._with_prefixes:
                 self.outbox.add(messages[moved:index], partial(self._report_at, moved))
                 moved, of_messages = index, self.outbox.digest()
+            elif then in (UNKNOWN, self.context):
+                continue
             if changed := first_change(then, replace(self.context, messages=of_messages)):
                 detail = f"left out thinking, since its {changed} had changed"
                 self._report("stale_thinking", detail, number)

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from accumulator.fold.values import parse_plain_json
 from accumulator.history.store.conversation import StoredConversation
 from accumulator.history.store.database import Database
+from accumulator.history.store.rows import Parser
 from accumulator.history.turn import Turn, checked_name
 
 
@@ -26,16 +28,17 @@ def writing(database: Database, conversation: str) -> Iterator[StoredConversatio
 
 def read_turns(database: Database, conversation: str) -> list[Turn]:
     """With those that dead writers left as drafts. A reader never writes, so they stay drafts."""
-    return read_after(database, conversation, identity=0, length=0)[1]
+    return read_after(database, conversation, 0, 0, parse_plain_json)[1]
 
 
 def read_after(
-    database: Database, conversation: str, identity: int, length: int
+    database: Database, conversation: str, identity: int, length: int, parse: Parser
 ) -> tuple[int, list[Turn]]:
     """Its identity and its turns; only those after `length` if it still has this identity."""
 
     def read(stored: StoredConversation) -> list[Turn]:
-        return stored.read(min(length, stored.length) if stored.identity == identity else 0)
+        known = min(length, stored.length) if stored.identity == identity else 0
+        return stored.read(known, parse)
 
     with reading(database, conversation) as stored:
         if not (dead := stored.writers(alive=False)):

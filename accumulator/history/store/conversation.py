@@ -15,7 +15,7 @@ from accumulator.history.recording import recover
 from accumulator.history.sending.prefix import UNKNOWN, canonical
 from accumulator.history.sending.replay import has_thinking
 from accumulator.history.store.database import Database
-from accumulator.history.store.rows import from_rows, now, to_row
+from accumulator.history.store.rows import Parser, from_rows, now, to_row
 from accumulator.history.store.tables import conversations, drafts, turns
 from accumulator.history.turn import Turn
 
@@ -65,9 +65,10 @@ class StoredConversation:
             for writer in dead:
                 self._database.clear_lease(writer)
 
-    def read(self, after: int = 0) -> list[Turn]:
-        rows = self._connection.execute(_TURNS, {"key": self.name, "after": after})
-        return from_rows(rows.all(), after + 1, self.length, self._owner)
+    def read(self, after: int, parse: Parser) -> list[Turn]:
+        with self._connection.execute(_TURNS, {"key": self.name, "after": after}) as result:
+            rows = result.cursor.fetchall()  # Plain tuples take two thirds of the time.
+        return from_rows(rows, after + 1, self.length, self._owner, parse)
 
     def read_one(self, number: int) -> Turn:
         rows = self._connection.execute(_ONE_TURN, {"key": self.name, "after": number - 1})

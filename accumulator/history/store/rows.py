@@ -1,16 +1,20 @@
 """Turns to rows and back. A row that is not as it was written is never passed over."""
 
+from collections.abc import Callable, Iterable
 from datetime import datetime, timezone
 from typing import Any
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import replace
 
 from accumulator.fold.errors import InvalidStream
 from accumulator.fold.shapes import JSONObject
-from accumulator.fold.values import encode_json, parse_json
+from accumulator.fold.values import encode_json, parse_json, parse_plain_json
 from accumulator.history.errors import DamagedStore
 from accumulator.history.turn import Turn
+
+Parser = Callable[[bytes], Any]
 
 
 def now() -> str:
@@ -18,7 +22,7 @@ def now() -> str:
 
 
 def to_row(conversation: str, turn: Turn) -> JSONObject:
-    notes = msgspec.to_builtins(msgspec.structs.replace(turn, message={}), str_keys=True)
+    notes = msgspec.to_builtins(replace(turn, message={}), str_keys=True)
     for column in "message", "number", "created_at":
         notes.pop(column, None)
     message, encoded_notes = encode_json(turn.message), encode_json(notes) if notes else b""
@@ -32,23 +36,35 @@ def to_row(conversation: str, turn: Turn) -> JSONObject:
     }
 
 
-def from_rows(rows: Any, first: int, last: int, owner: str) -> list[Turn]:
+def from_rows(
+    rows: Iterable[Any], first: int, last: int, owner: str, parse: Parser = parse_plain_json
+) -> list[Turn]:
     """The turns from `first` to `last`. `owner` names their store and conversation."""
     turns = []
+    noted: dict[bytes, Turn] = {}  # Most replies have the same notes: the system and the tools.
     due = first
-    for number, created_at, checksum, notes, message in rows:
+    for number, created_at, checksum, notes, text in rows:
         if number != due:
             break
         try:
-            if crc32(notes, crc32(message)) != checksum:
+            if (crc32(text) if notes == b"" else crc32(notes, crc32(text))) != checksum:
                 raise ValueError("it does not match its checksum")
+            try:
+                message = parse(text)
+            except ValueError:  # Half of a surrogate pair needs the slower parser.
+                message = parse_json(text)
             if notes:
-                fields = {"message": {}, "number": number, "created_at": created_at}
-                turn = msgspec.convert(parse_json(notes) | fields, Turn, str_keys=True)
-                turn.message.update(parse_json(message))
+                like = noted.get(notes) or noted.setdefault(notes, _with_notes(notes))
+                turn = replace(
+                    like,
+                    message=message,
+                    number=number,
+                    created_at=created_at,
+                    invalid_inputs=like.invalid_inputs.copy(),
+                )
             else:
-                turn = Turn(parse_json(message), "complete", number, created_at)
-        except (TypeError, ValueError, InvalidStream) as error:
+                turn = Turn(message, "complete", number, created_at)
+        except (TypeError, ValueError, RecursionError, InvalidStream) as error:
             cause = "it is not as it was written" if isinstance(error, TypeError) else error
             raise DamagedStore(f"{owner}: turn {number} is damaged: {cause}") from None
         turns.append(turn)
@@ -58,3 +74,7 @@ def from_rows(rows: Any, first: int, last: int, owner: str) -> list[Turn]:
     if due > last + 1:
         raise DamagedStore(f"{owner} is damaged: it has more than its {last} recorded turns")
     return turns
+
+
+def _with_notes(notes: bytes) -> Turn:
+    return msgspec.convert(parse_json(notes) | {"message": {}}, Turn, str_keys=True)
