@@ -22,7 +22,6 @@ from accumulator.explain.record import Step, Trace
 from accumulator.explain.sentences import SENTENCES
 from accumulator.explain.terminal import report
 from accumulator.explain.trace import trace
-from accumulator.live import printable
 
 
 @click.command("explain")
@@ -60,9 +59,7 @@ def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
 
 
 def _print(record: Trace) -> None:
-    text = "\n".join(
-        report(record, shutil.get_terminal_size(fallback=(100, 24)).columns, printable)
-    )
+    text = "\n".join(report(record, shutil.get_terminal_size(fallback=(100, 24)).columns))
     # Not `say`, which would escape the styles. The bytes are UTF-8 whatever the locale.
     click.echo((text if sys.stdout.isatty() else click.unstyle(text)).encode())
 

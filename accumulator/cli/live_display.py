@@ -12,7 +12,8 @@ import click
 
 from accumulator.fold.shapes import Message
 from accumulator.live import Chunk, LiveReader, ToolCallPreviewChunk, printable
-from accumulator.live.growth import ValuePath, path_text
+from accumulator.live.growth import ValuePath
+from accumulator.live.terminal import one_line, path_text
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import Source, pieces
 
@@ -36,7 +37,7 @@ def show_live(source: Source, **options: Any) -> Message:
 
 @dataclass
 class _Call:
-    """A call that has begun and not ended."""
+    """What has been shown of a call."""
 
     heading: str
     has_previews: bool = False
@@ -50,7 +51,7 @@ class _Display:
         self._output: list[str] = []
         self._is_in_line = False
         self._index: int | None = None  # Of the block under the latest heading.
-        self._calls: dict[int, _Call] = {}
+        self._calls: list[_Call | None] = []  # By position, so that a withdrawal moves them up.
         self._path: ValuePath | None = None  # Of the string on the line in hand.
 
     def show(self, chunk: Chunk) -> None:
@@ -58,23 +59,24 @@ class _Display:
             self._turn_to(chunk.index, chunk.type)
             self._write(chunk.text, is_dim=chunk.type == "thinking")
         elif chunk.type == "tool-call-start":
+            self._calls += [None] * (chunk.index + 1 - len(self._calls))
             call = self._calls[chunk.index] = _Call(f"call {chunk.name}")
             self._turn_to(chunk.index, call.heading)
-        elif chunk.type == "tool-call-preview":
-            self._preview(self._calls[chunk.index], chunk)
+        elif chunk.type == "tool-call-preview" and (growing := self._call(chunk.index)):
+            self._preview(growing, chunk)
         elif chunk.type == "tool-call-ready":
             self._end(chunk.index, "ready", "green", chunk.input)
         elif chunk.type == "tool-call-error":
             self._end(chunk.index, "the input is cut off or no JSON object", "red")
         elif chunk.type == "block" and chunk.block["type"] == "tool_use":
             self._end(chunk.index, "its stop never came", "yellow", chunk.block.get("input"))
-        elif chunk.type == "block" and chunk.index in self._calls:
+        elif chunk.type == "block" and self._call(chunk.index):
             self._end(chunk.index, "left to the server", None, chunk.block.get("input"))
         elif chunk.type == "block":
             self._turn_to(chunk.index, chunk.block["type"])
         elif chunk.type == "withdrawn":
             self._end(chunk.index, "withdrawn by the server", "red")
-            self._calls = {at - (at > chunk.index): call for at, call in self._calls.items()}
+            del self._calls[chunk.index : chunk.index + 1]
             self._index = None
         elif chunk.type == "done":
             self._turn_to(-1, f"done: {chunk.message.get('stop_reason')}")
@@ -88,6 +90,9 @@ class _Display:
         if self._output:
             click.echo("".join(self._output), nl=False, err=True)
             self._output.clear()
+
+    def _call(self, index: int) -> _Call | None:
+        return self._calls[index] if index < len(self._calls) else None
 
     def _preview(self, call: _Call, chunk: ToolCallPreviewChunk) -> None:
         self._turn_to(chunk.index, call.heading)
@@ -109,11 +114,11 @@ class _Display:
 
     def _label(self, path: ValuePath) -> None:
         self.end_line()
-        self._output.append(click.style(f"{_INDENT}{_one_line(path_text(path))}: ", fg="cyan"))
+        self._output.append(click.style(f"{_INDENT}{one_line(path_text(path))}: ", fg="cyan"))
         self._is_in_line, self._path = True, path
 
     def _end(self, index: int, verdict: str, colour: str | None, whole_input: Any = None) -> None:
-        call = self._calls.pop(index, None) or _Call(f"block {index}")
+        call = self._call(index) or _Call(f"block {index}")
         self._turn_to(index, call.heading)
         if call.container:
             self._empty_container(call.container)
@@ -126,7 +131,7 @@ class _Display:
         """Blocks may overlap, so a heading is repeated whenever another block has come between."""
         if index != self._index:
             self.end_line()
-            self._output.append(click.style(_one_line(heading), bold=True) + "\n")
+            self._output.append(click.style(one_line(heading), bold=True) + "\n")
             self._index = index
 
     def _write(self, text: str, *, is_dim: bool = False, indent: str = _INDENT) -> None:
@@ -138,7 +143,3 @@ class _Display:
                 line = line if self._is_in_line else indent + line
                 self._output.append(click.style(line, dim=True) if is_dim else line)
                 self._is_in_line = True
-
-
-def _one_line(text: str) -> str:
-    return printable(text).replace("\n", "\\n")

@@ -7,6 +7,7 @@ from typing import Any
 from accumulator.equivalence.comparison import Comparison
 from accumulator.equivalence.difference import Difference
 from accumulator.equivalence.harness import ServerError
+from accumulator.live.terminal import one_line
 
 Results = Mapping[str, Comparison | ServerError]
 
@@ -69,7 +70,7 @@ def _worst(results: Results) -> str:
 def _places(found: Sequence[Difference], left: str, right: str, most: int) -> Iterator[str]:
     for difference in found[:most]:
         expected, actual = difference.shown()
-        yield "  " + difference.pointer.replace("\n", "\\n")  # A key must not forge a line.
+        yield "  " + one_line(difference.pointer)  # A key must not forge a line.
         yield f"    {left} {expected}"
         yield f"    {right} {actual}"
     if len(found) > most:

@@ -12,6 +12,7 @@ import msgspec
 from accumulator.fold.block import Block
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.live.growth import ValuePath, whole_characters
+from accumulator.live.positions import Positions
 
 BUFFER_PATH = ("input", "INVALID_JSON")  # Where a snapshot shows the buffer of an open call.
 
@@ -30,14 +31,19 @@ class Watcher:
 
     def __init__(self, accumulator: MessageAccumulator) -> None:
         self._accumulator = accumulator
-        self._positions: dict[Block, int] = {}  # In `content`.
+        self._positions = Positions()
 
-    def before(self, block: Block | None, delta: Any = None, *, is_end: bool = False) -> Look:
+    def before(self, block: Block | None, event: Any, *, is_end: bool) -> Look:
         """Call this before an event about `block` is folded, and what it returns afterwards."""
         accumulator = self._accumulator
         if not accumulator.blocks:
             return partial(self._after_first_events, accumulator.snapshot())
-        if block and block.is_open and isinstance(delta, dict):
+        kind, delta = event.get("type"), event.get("delta")
+        if block and block.is_open and kind == "content_block_stop" and event.get("incomplete"):
+            left = (accumulator.body or {}).get("incomplete_content")
+            if left and isinstance(left, list):
+                return partial(self._after_withdrawal, block, left, len(left))
+        if block and block.is_open and kind == "content_block_delta" and isinstance(delta, dict):
             if (fields := _touched_fields(block, delta)) is not None:
                 lengths = {key: block.buffers[key].tell() for key in fields if key in block.buffers}
                 others = [key for key in fields if key not in lengths]
@@ -50,7 +56,8 @@ class Watcher:
         return partial(self._after, self._head(), blocks, len(accumulator.blocks))
 
     def _after_first_events(self, snapshot: Any) -> Iterator[Change]:
-        self._positions = {block: at for at, block in enumerate(self._accumulator.blocks)}
+        for block in self._accumulator.blocks:
+            self._positions.add(block)
         return _differences((), snapshot, self._accumulator.snapshot())
 
     def _after_delta(
@@ -71,28 +78,26 @@ class Watcher:
             path = ("content", self._positions[block], "citations", count)
             yield Change("set", path, _copy(citation))
 
+    def _after_withdrawal(self, block: Block, left: list[Any], count: int) -> Iterator[Change]:
+        if block.is_withdrawn:
+            yield Change("remove", ("content", self._positions.remove(block)))
+        for item in left[count:]:
+            yield Change("set", ("incomplete_content", count), _copy(item))
+
     def _after(self, head: Any, blocks: dict[Block, Any], block_count: int) -> Iterator[Change]:
         for block, earlier in blocks.items():
             path = ("content", self._positions[block])
             if block.is_withdrawn:
-                self._remove(block)
+                self._positions.remove(block)
                 yield Change("remove", path)
             else:
                 yield from _differences(path, earlier, _copy(block.so_far()))
         for block in self._accumulator.blocks[block_count:]:
-            self._positions[block] = len(self._positions)
-            yield Change("set", ("content", self._positions[block]), _copy(block.so_far()))
+            yield Change("set", ("content", self._positions.add(block)), _copy(block.so_far()))
         yield from _differences((), head, self._head())
 
     def _head(self) -> Any:
         return _copy((self._accumulator.body or {}) | {"content": None})
-
-    def _remove(self, block: Block) -> None:
-        position = self._positions.pop(block)
-        for later in reversed(self._positions):
-            if self._positions[later] < position:
-                break
-            self._positions[later] -= 1
 
 
 def _touched_fields(block: Block, delta: dict[str, Any]) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
@@ -12,7 +12,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from accumulator.explain.changes import BUFFER_PATH, Change
 from accumulator.explain.record import Step, Trace
 from accumulator.explain.sentences import SENTENCES
-from accumulator.live.growth import path_text
+from accumulator.live.terminal import one_line, path_text
 
 _NAME_WIDTH = 26
 _NARROW = 76  # Below this, what changed goes under its event.
@@ -21,15 +21,14 @@ _PARAGRAPH_OPENERS = ("content_block_start", "message_delta")
 _BLOCK_COLOURS = ("cyan", "magenta", "blue")
 
 
-def report(trace: Trace, width: int, printable: Callable[[str], str]) -> Iterator[str]:
-    """Styled lines. All that came from the stream goes through `printable`."""
-    return _Report(trace, width, printable).lines()
+def report(trace: Trace, width: int) -> Iterator[str]:
+    """Styled lines. All that came from the stream goes through `one_line`."""
+    return _Report(trace, width).lines()
 
 
 class _Report:
-    def __init__(self, trace: Trace, width: int, printable: Callable[[str], str]) -> None:
+    def __init__(self, trace: Trace, width: int) -> None:
         self._trace = trace
-        self._printable = printable
         self._number_width = max(5, 2 * len(str(len(trace.steps))) + 1)
         self._is_narrow = width < _NARROW
         self._margin = self._number_width + (4 if self._is_narrow else 2 + _NAME_WIDTH + 2)
@@ -59,7 +58,7 @@ class _Report:
 
     def _name(self, steps: list[Step]) -> str:
         count = f" ×{len(steps):,}" if len(steps) > 1 else ""
-        name, room = self._one_line(steps[0].name), _NAME_WIDTH - len(count)
+        name, room = one_line(steps[0].name), _NAME_WIDTH - len(count)
         return (set_cell_size(name, room - 1) + "…" if cell_len(name) > room else name) + count
 
     def _effects(self, steps: list[Step]) -> Iterator[str]:
@@ -86,7 +85,7 @@ class _Report:
 
     def _wrapped(self, text: str, most_lines: int = _LINES_A_SENTENCE) -> list[str]:
         kept = text[: self._room * most_lines]  # A value may be megabytes long.
-        line = self._one_line(kept)
+        line = one_line(kept)
         if cell_len(line) <= self._room:
             lines = [line]
         elif cell_len(line) > len(line):  # `textwrap` takes every character to be narrow.
@@ -97,9 +96,6 @@ class _Report:
             return lines
         *lines, last = lines[:most_lines] or [""]
         return [*lines, set_cell_size(last, self._room - 2).rstrip() + " …"]
-
-    def _one_line(self, text: str) -> str:
-        return self._printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _run_of(step: Step) -> object:

@@ -11,7 +11,7 @@ from accumulator.explain.record import END, UNREADABLE, Span, Step, Trace
 from accumulator.explain.wire_text import add_wire_text
 from accumulator.fold.block import Block
 from accumulator.fold.errors import Deviation, InvalidStream, StreamError
-from accumulator.fold.grammar import CALL_TYPES, DELTA_TARGETS
+from accumulator.fold.grammar import CALL_TYPES, DELTA_TARGETS, EVENT_TYPES
 from accumulator.live.preview import PreviewParser
 from accumulator.reading.check import Finding, finding
 from accumulator.reading.notices import Notices
@@ -19,7 +19,6 @@ from accumulator.reading.reader import Reader
 from accumulator.wire.sources import Source, pieces
 
 _BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
-_OTHER_EVENTS = ("message_start", "message_delta", "message_stop", "ping")
 
 
 def trace(source: Source, **options: Any) -> Trace:
@@ -71,7 +70,7 @@ class Tracer(Reader):
         had_ended, had_stopped = accumulator.has_ended, not (block and block.is_open)
 
         fold = partial(super()._fold, event)
-        self._record(step, fold, block, delta, is_end=kind == "message_stop")
+        self._record(step, fold, block, is_end=kind == "message_stop")
 
         is_idle_start = kind in ("message_start", "content_block_start") and not step.changes
         is_idle_stop = kind == "content_block_stop" and had_stopped
@@ -97,21 +96,21 @@ class Tracer(Reader):
         elif kind == "message_stop" and blocks and blocks[-1].is_cut:
             step.rule, step.block = "cut_call", len(blocks) - 1
         else:
-            step.rule = kind if kind in _OTHER_EVENTS else "unknown_event"
+            step.rule = kind if kind in EVENT_TYPES else "unknown_event"
 
     def _record(
         self,
         step: Step,
         fold: Callable[[], object],
         block: Block | None = None,
-        delta: Any = None,
         *,
         is_end: bool = False,
     ) -> None:
         """Fold, and note what that changed even if it raises."""
         here, blocks = len(self._steps), self.accumulator.blocks
         self._steps.append(step)
-        look = self._watcher.before(block, delta, is_end=is_end)
+        event = step.event if isinstance(step.event, dict) else {}
+        look = self._watcher.before(block, event, is_end=is_end)
         touched = blocks if is_end and not self.accumulator.has_ended else [block] if block else []
         open_blocks = [one for one in touched if one.is_open]
         try:

@@ -15,7 +15,6 @@ from accumulator.fold.values import join_surrogates
 
 ValuePath = tuple[str | int, ...]
 
-_LONGEST_KEY_SHOWN = 100
 _has_surrogate = re.compile("[\ud800-\udfff]").search
 
 
@@ -61,17 +60,6 @@ class Growth(msgspec.Struct, frozen=True):
             count, container = container.position, container.parent
         copy: JSONObject = msgspec.to_builtins(unfinished[0])
         return copy
-
-
-def path_text(path: ValuePath) -> str:
-    """A path as people write it: `rows[0].city`."""
-    steps = (f"[{step}]" if isinstance(step, int) else f".{_shortened(step)}" for step in path)
-    return "".join(steps).removeprefix(".")
-
-
-def _shortened(key: str) -> str:
-    """A key is written again for every value below it."""
-    return key if len(key) <= _LONGEST_KEY_SHOWN else key[:_LONGEST_KEY_SHOWN] + "…"
 
 
 def whole_characters(text: str) -> tuple[str, str]:

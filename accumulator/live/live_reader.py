@@ -6,6 +6,7 @@ from typing import Any
 from accumulator.fold.block import Block
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.live.chunk_types import Chunk, DoneChunk, WithdrawnChunk
+from accumulator.live.positions import Positions
 from accumulator.live.views import View, view_of
 from accumulator.reading.reader import Reader
 from accumulator.wire.sources import End
@@ -20,15 +21,14 @@ class LiveReader:
         self._accumulator = self.reader.accumulator
         self._unfinished: dict[Block, View] = {}
         self._view_at: dict[int, View] = {}  # By the index that the events use.
-        self._blocks_seen = 0
-        self._content_length = 0
+        self._positions = Positions()
 
     def step(self, piece: Any) -> Iterator[Chunk]:
         """The chunks of the events that this piece completes. Take them all before the next.
 
         The `End` that closes every `pieces(source)` gives `done`, or raises a `StreamError`.
         """
-        view_at = self._view_at
+        view_at, withdrawn = self._view_at, self._positions.withdrawn
         for event in self.reader.step(piece):
             # The fold has accepted the event, so a delta has all its fields and an open block.
             try:
@@ -37,6 +37,8 @@ class LiveReader:
                 kind = None
             if kind == "content_block_delta":
                 view, delta = view_at[event["index"]], event["delta"]
+                if withdrawn:
+                    view.index = self._positions[view.block]
                 if delta["type"] == view.delta_type:
                     for chunk in view.grow(delta[view.field]):  # noqa: UP028 (this is quicker)
                         yield chunk
@@ -63,19 +65,17 @@ class LiveReader:
             view = self._view_at[index]
             view.awaits_stop &= not is_stop
             yield from self._settle(view.block)
-        if self._blocks_seen:  # The last block may have been waiting for this event.
-            yield from self._settle(accumulator.blocks[self._blocks_seen - 1])
-        for block in accumulator.blocks[self._blocks_seen :]:
+        if seen := self._positions.started:  # The last block may have been waiting for this event.
+            yield from self._settle(accumulator.blocks[seen - 1])
+        for block in accumulator.blocks[seen:]:
             view = self._unfinished[block] = view_of(
                 block,
-                self._content_length,
+                self._positions.add(block),
                 accumulator.max_depth,
                 server_previews=self._server_previews,
             )
             if index is not None:
                 self._view_at[index] = view
-            self._blocks_seen += 1
-            self._content_length += 1
             yield from view.start()
             yield from self._settle(block)
 
@@ -84,15 +84,12 @@ class LiveReader:
         if block.is_open or block not in self._unfinished:
             return
         if block.is_withdrawn:
-            index = self._unfinished.pop(block).index
-            self._content_length -= 1
-            for view in reversed(self._unfinished.values()):
-                if view.index < index:
-                    break
-                view.index -= 1
-            yield WithdrawnChunk(index)
+            del self._unfinished[block]
+            yield WithdrawnChunk(self._positions.remove(block))
         elif not self._may_yet_be_cut(block):
-            yield from self._unfinished.pop(block).stop()
+            view = self._unfinished.pop(block)
+            view.index = self._positions[block]
+            yield from view.stop()
 
     def _may_yet_be_cut(self, block: Block) -> bool:
         """Whether the stop reason could still change what the block's last chunk says."""

@@ -202,3 +202,8 @@ def test_a_call_has_its_buffer_beside_its_preview():
         ('urs": 2', {"city": "Tromsø"}),
         ("4}", {"city": "Tromsø", "hours": 24}),
     ]
+
+
+def test_several_open_blocks_are_withdrawn_in_any_order():
+    starts = [block(0, "text", text="a"), block(1, "new"), call(2)[0], block(3, "text", text="b")]
+    check_trace([start(), *starts, *(stop(at, incomplete=True) for at in (2, 0, 1, 3)), *end()])

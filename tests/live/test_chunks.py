@@ -235,3 +235,13 @@ def test_async_gives_the_same():
     ]
     with pytest.raises(IncompleteStream):
         asyncio.run(collect(text_stream_async(source(2000))))
+
+
+def test_open_blocks_move_up_as_those_before_them_are_withdrawn_in_any_order():
+    starts = [block(at, "text", text="") for at in range(5)]
+    events = [start(), *starts]
+    for gone in 2, 0, 3:
+        events += [stop(gone, incomplete=True), delta(4, "text_delta", text="a")]
+    seen = list(chunks([*events, stop(1), stop(4), *end()]))[:-1]
+    assert [chunk.index for chunk in seen if chunk.type == "withdrawn"] == [2, 0, 1]
+    assert [chunk.index for chunk in seen if chunk.type == "text"] == [3, 2, 1]
