@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterable
 from enum import Enum
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import Any, Literal, NamedTuple
 from unicodedata import category, normalize
 
@@ -47,7 +48,8 @@ class Difference(NamedTuple):
             expected, actual = json.dumps(self.expected), json.dumps(self.actual)
         start = 0
         if max(len(expected), len(actual)) > _SHOWN:
-            start = max(0, len(commonprefix([expected, actual])) - _CONTEXT)  # noqa: RUF071
+            shared = sum(takewhile(bool, map(eq, expected, actual)))
+            start = max(0, shared - _CONTEXT)
         return _excerpt(expected, start), _excerpt(actual, start)
 
     def to_json(self, expected: str = "expected", actual: str = "actual") -> dict[str, Any]:
@@ -68,6 +70,7 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
     from deepdiff import DeepDiff
     from deepdiff.helper import notpresent
 
+    shortcuts = _Shortcuts()
     tree = DeepDiff(
         expected,
         actual,
@@ -75,7 +78,7 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
         zip_ordered_iterables=True,
         threshold_to_diff_deeper=0,
         ignore_private_variables=False,  # Or it would skip keys such as "__typename".
-        custom_operators=[_Shortcuts()],
+        custom_operators=[shortcuts],
     )
     found = [
         Difference(
@@ -86,7 +89,7 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
         for levels in tree.values()
         for level in levels
     ]
-    return sorted(found, key=lambda difference: difference.path)
+    return sorted(found + shortcuts.changed, key=lambda difference: difference.path)
 
 
 def to_pointer(path: Iterable[str | int]) -> str:
@@ -97,6 +100,10 @@ def to_pointer(path: Iterable[str | int]) -> str:
 class _Shortcuts:
     """Spares deepdiff a walk through equal parts, and a quadratic line diff of two texts."""
 
+    def __init__(self) -> None:
+        # Kept here, since deepdiff's own record of each would hold a copy of all its ancestors.
+        self.changed: list[Difference] = []
+
     def match(self, level: Any) -> bool:
         return True
 
@@ -105,7 +112,7 @@ class _Shortcuts:
             return True
         if isinstance(level.t1, (dict, list)):
             return False
-        diff_instance.custom_report_result("changed", level)
+        self.changed.append(Difference(tuple(level.path(output_format="list")), level.t1, level.t2))
         return True
 
 
