@@ -142,7 +142,7 @@ def _withdrawn_block(incomplete_content: Any) -> tuple[JSONObject, str] | None:
             call_type = kind.removeprefix("incomplete_")
             is_call = call_type != kind and call_type in CALL_TYPES
             if is_call and isinstance(rest.get("name"), str) and not rest.keys() & {"id", "input"}:
-                return {"type": call_type, "id": id, **rest, "input": {}}, raw
+                return {"type": call_type, "id": id, **cast(JSONObject, rest), "input": {}}, raw
     return None
 
 
