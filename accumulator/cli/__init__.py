@@ -71,4 +71,5 @@ def main() -> None:
       0  all is well                   3  the stream is incomplete
       1  a check found a fault         4  the stream reports an error
       2  a wrong call, or no access    5  the stream is invalid
+                                       6  a comparison is inconclusive
     """

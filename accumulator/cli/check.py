@@ -24,9 +24,10 @@ from accumulator.cli.common import (
 @json_option
 @limit_options
 def command(files: tuple[str, ...], is_log: bool, as_json: bool, **limits: int) -> None:
-    """Name each deviation and fault of a stream, with its place and what to mend.
+    """Name each deviation and fault of a stream.
 
-    The default is standard input. Exits 1 if anything is found, and 2 if a file cannot be read.
+    Each comes with its place and what to mend. The default is standard input. Exits 1 if
+    anything is found, and 2 if a file cannot be read.
 
     \b
     Example:

@@ -1,6 +1,7 @@
 """What the subcommands share: their input, their output and their exit codes."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FOUND_FAULT, WRONG_CALL = 1, 2
 _ENDINGS = {IncompleteStream: 3, FailedStream: 4, InvalidStream: 5}
+_HEADER = re.compile(r"([\w-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)
 
 
 class Failure(click.ClickException):
@@ -37,12 +39,25 @@ def source_of(file: str) -> Path | IO[bytes]:
     return sys.stdin.buffer if file == "-" else Path(file)
 
 
-def read_json(file: str) -> Any:
-    """The JSON value in a file argument."""
+def read_bytes(file: str) -> bytes:
+    return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+
+
+def read_json(file: str, checked: Callable[[Any], Any] = lambda value: value) -> Any:
+    """The JSON value in a file argument. `checked` may refuse it with a ValueError."""
     try:
-        return parse_document(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes())
+        return checked(parse_document(read_bytes(file)))
     except ValueError as error:
         raise Failure(f"{file}: {error}") from error
+
+
+def write_text(file: str, text: str) -> None:
+    """Write to a file argument, and make its folder; `-` is standard output."""
+    if file == "-":
+        say(text, end="")
+    else:
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_bytes(text.encode())
 
 
 def say(text: str, end: str = "\n") -> None:
@@ -57,7 +72,24 @@ def say_json(value: object, *, one_line: bool = False) -> None:
     say(json.dumps(value, ensure_ascii=False, **layout))
 
 
+def tell(text: str) -> None:
+    """Write to standard error what is no part of the report, such as progress."""
+    click.echo(printable(text), err=True)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+
+def header_option(help_text: str) -> Callable[[F], F]:
+    def parse(context: click.Context, _: object, lines: tuple[str, ...]) -> dict[str, str]:
+        found = [match for line in lines if (match := _HEADER.fullmatch(line))]
+        if len(found) < len(lines):  # The line is not repeated, as it may hold a key.
+            raise click.BadParameter("write a header as 'NAME: VALUE', in ASCII")
+        return {match[1]: match[2] for match in found}
+
+    return click.option(
+        "--header", "headers", metavar="'K: V'", multiple=True, callback=parse, help=help_text
+    )
 
 
 def limit_options(command: F) -> F:
@@ -66,7 +98,12 @@ def limit_options(command: F) -> F:
         ("--max-depth", MAX_DEPTH, "Refuse JSON that is nested more deeply."),
     ):
         option = click.option(
-            name, type=click.IntRange(min=1), default=default, show_default=True, help=help_text
+            name,
+            type=click.IntRange(min=1),
+            metavar="N",
+            default=default,
+            show_default=True,
+            help=help_text,
         )
         command = option(command)
     return command

@@ -39,14 +39,10 @@ def command(stream: str, body: str | None, as_json: bool) -> None:
     if body is None:
         sys.exit(_diff_recorded(Path(stream), as_json))
     if stream == body == "-":
-        raise Failure("only one of STREAM and BODY can be standard input")
+        raise click.UsageError("only one of STREAM and BODY can be standard input")
     if stream.endswith(".json") and body.endswith(".sse"):
         raise click.UsageError("the stream comes first, then the body")
-    try:
-        expected = checked_body(read_json(body))
-    except ValueError as error:
-        raise Failure(f"{body}: {error}") from error
-    result = compare(source_of(stream), expected)
+    result = compare(source_of(stream), read_json(body, checked_body))
     if as_json:
         say_json(result.to_json())
     if result.fault:

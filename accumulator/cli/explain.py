@@ -12,10 +12,10 @@ from accumulator.cli.common import (
     Failure,
     json_option,
     limit_options,
-    say,
     say_json,
     source_of,
     stream_failure,
+    write_text,
 )
 from accumulator.explain.page import page
 from accumulator.explain.record import Step, Trace
@@ -26,11 +26,11 @@ from accumulator.explain.trace import trace
 
 @click.command("explain")
 @click.argument("file", default="-")
-@click.option("--html", "out", metavar="OUT", help="Write a page to step through in a browser.")
+@click.option("--html", "out", metavar="PAGE", help="Write a page to step through in a browser.")
 @json_option
 @limit_options
 def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
-    """Show each event of a stream beside what it changed, and the rule that applied.
+    """Show what each event of a stream changed, and by which rule.
 
     The default is standard input. A faulty stream is explained up to its fault, and then
     the exit code is that of `fold`.
@@ -40,16 +40,12 @@ def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
       accumulator explain reply.sse --html reply.html
     """
     if out == "-" and as_json:
-        raise Failure("--html - and --json cannot both have standard output")
+        raise click.UsageError("--html - and --json cannot both have standard output")
     if out and "-" not in (file, out) and Path(out).exists() and Path(out).samefile(file):
         raise Failure(f"{out}: the page would overwrite the stream")
     record = trace(source_of(file), **limits)
     if out is not None:
-        html = page(record, "standard input" if file == "-" else Path(file).name)
-        if out == "-":
-            say(html, end="")
-        else:
-            Path(out).write_bytes(html.encode())
+        write_text(out, page(record, "standard input" if file == "-" else Path(file).name))
     if as_json:
         say_json(_as_json(record))
     elif out is None:

@@ -9,14 +9,14 @@ from accumulator.conformance.cases import BUNDLED, load_cases
 
 
 @click.command("fixtures")
-@click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace files that differ from the bundled ones.")
 @json_option
 def command(directory: Path, force: bool, as_json: bool) -> None:
     """Export the conformance cases, for use in any language.
 
     Each case is a stream, NAME.sse, and what it must give, NAME.json; a README.md explains
-    the format. Other files in DIRECTORY are left alone.
+    the format. Other files in DIR are left alone.
 
     \b
     Example:

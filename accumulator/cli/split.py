@@ -13,6 +13,7 @@ from accumulator.wire import to_sse
 @click.option(
     "--fragment-size",
     type=click.IntRange(min=1),
+    metavar="N",
     default=FRAGMENT_SIZE,
     show_default=True,
     help="The most characters in one delta.",

@@ -79,6 +79,7 @@ def test_filters():
         (["--command", "x", "--examples", "500"], "--examples needs --fuzz"),
         (["--command", "x", "--save", "here"], "--save needs --fuzz"),
         (["--command", "x", "--install"], "--install needs --peer"),
+        (["--command", "x", "--json", "--html", "-"], "only one of"),
         (["--peer", "all", "--fuzz"], "one adapter at a time"),
         (["--peer", "litellm"], "accumulator conform --peer litellm --install"),
     ],
@@ -87,6 +88,11 @@ def test_a_wrong_call_names_its_cause(arguments, cause, tmp_path):
     done = conform(*arguments, env={"ACCUMULATOR_PEERS": str(tmp_path)})
     assert done.exit_code == 2
     assert cause in done.stderr
+
+
+def test_a_report_for_standard_output_replaces_the_text():
+    done = conform("--command", scripted(), "--junit", "-", cases=[HELLO])
+    assert ElementTree.fromstring(done.stdout_bytes).find("*/testcase").get("name") == HELLO
 
 
 def test_own_cases(tmp_path):

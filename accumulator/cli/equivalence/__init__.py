@@ -2,19 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from accumulator.cli.common import Failure, json_option, read_json, say, say_json
-from accumulator.cli.rehearsal import rehearsal_server
-from accumulator.cli.serve import header_option
+from accumulator.cli.common import Failure, header_option, json_option, say, say_json, tell
+from accumulator.cli.equivalence.rehearsal import rehearsal_server
+from accumulator.cli.equivalence.requests import Requests, chosen, requests_in
 from accumulator.equivalence import Comparison, ServerError, check_equivalence, connect, report
-from accumulator.equivalence.builtin import CHEAP_MODEL, builtin_requests
-from accumulator.equivalence.catalog import unused_name
+from accumulator.equivalence.builtin import CHEAP_MODEL
 from accumulator.equivalence.client import (
     ANTHROPIC_URL,
     TIMEOUT,
@@ -23,13 +21,9 @@ from accumulator.equivalence.client import (
     origin,
 )
 from accumulator.equivalence.harness import CALLS_PER_REQUEST
-from accumulator.equivalence.pair import REQUEST, checked_request, recorded_folders
-from accumulator.live import printable
 
 if TYPE_CHECKING:
     from anthropic import Anthropic
-
-Requests = dict[str, dict[str, Any]]
 
 # After these the next request would fare no better.
 _HOPELESS = {
@@ -80,7 +74,7 @@ def command(
     timeout: float,
     as_json: bool,
 ) -> None:
-    """Check that a server's streams fold into its unstreamed bodies.
+    """Compare a server's streams with its unstreamed bodies.
 
     Each request is sent twice unstreamed and once streamed, at temperature 0. Exits 1 if
     a stream differs, else 2 if the server gave nothing to compare, else 6 if it disagreed
@@ -98,11 +92,11 @@ def command(
         try:
             is_anthropic = origin(base_url or environment_url()) == ANTHROPIC_URL
             default_model = CHEAP_MODEL if is_anthropic or not base_url else None
-            requests = _chosen(_requests(paths, model, default_model), only)
+            requests = chosen(requests_in(paths, model, default_model), only)
             if is_anthropic and not (api_key or environment_key()):
                 if base_url or model or paths:
                     raise Failure("set ANTHROPIC_API_KEY, or name another server with --base-url")
-                _tell(
+                tell(
                     "ANTHROPIC_API_KEY is not set, so this runs against the replay server."
                     " It shows the harness at work, and proves nothing about Anthropic."
                 )
@@ -117,7 +111,7 @@ def command(
 
 def _run(client: "Anthropic", requests: Requests, record: Path | None, as_json: bool) -> int:
     server, total = origin(str(client.base_url)), len(requests)
-    _tell(
+    tell(
         f"Making {total * CALLS_PER_REQUEST} calls to {server}, {CALLS_PER_REQUEST} for each"
         " request (one more where temperature 0 is refused)."
     )
@@ -133,7 +127,7 @@ def _run(client: "Anthropic", requests: Requests, record: Path | None, as_json: 
                 break
         lines = list(report.describe(f"[{number}/{total}] {name}", results[name]))
         if as_json:
-            _tell(lines[0])
+            tell(lines[0])
         else:
             say("\n".join(lines))
     if as_json:
@@ -152,53 +146,9 @@ def _named_key(variable: str | None) -> str | None:
     return variable and os.environ[variable]
 
 
-def _requests(paths: tuple[str, ...], model: str | None, default_model: str | None) -> Requests:
-    if not paths:
-        if not (model := model or default_model):
-            raise Failure("name the server's model with --model")
-        return builtin_requests(model)
-    requests: Requests = {}
-    for stem, file in (found for path in paths for found in _files(path)):
-        try:
-            request = checked_request(read_json(file))
-        except ValueError as error:
-            raise Failure(f"{file}: {error}") from error
-        if named := model or request.get("model", default_model):
-            request["model"] = named
-        requests[unused_name(stem, requests)] = request
-    return requests
-
-
-def _files(path: str) -> Iterator[tuple[str, str]]:
-    """The files of requests that a path stands for, each with its name."""
-    if path == "-" or not Path(path).is_dir():
-        yield "stdin" if path == "-" else _name(Path(path)), path
-    elif recorded := recorded_folders(Path(path)):
-        yield from ((name, str(folder / REQUEST)) for name, folder in recorded.items())
-    elif files := sorted(Path(path).glob("*.json")):
-        yield from ((_name(file), str(file)) for file in files)
-    else:
-        raise Failure(f"{path}: holds no .json file")
-
-
-def _name(file: Path) -> str:
-    return file.stem.strip(".") or "request"  # It names a folder below --record.
-
-
-def _chosen(requests: Requests, only: tuple[str, ...]) -> Requests:
-    for name in only:
-        if name not in requests:
-            raise Failure(f"no request is named {name!r}; there are: {', '.join(requests)}")
-    return {name: requests[name] for name in only or requests}
-
-
 def _prepare(record: Path, requests: Requests) -> None:
     """Fail before any call is paid for."""
     record.mkdir(parents=True, exist_ok=True)
     for name in requests:
         if (record / name).exists():
             raise Failure(f"{record / name} exists, and a recording is never overwritten")
-
-
-def _tell(text: str) -> None:
-    click.echo(printable(text), err=True)
