@@ -10,8 +10,10 @@ from binascii import crc32
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from accumulator import StreamError, accumulate
+from accumulator.cli import main
 
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("ACCUMULATOR_SHARED", ROOT.parent / "shared"))
@@ -137,6 +139,11 @@ def fold_bytes(data, **options):
     """Fold whole and a byte at a time, which must come to the same."""
     assert outcome(chunked(data, 1), **options) == outcome(data, **options)
     return accumulate(data, **options)
+
+
+def invoke(*arguments, **options):
+    """Run the command in this process, which is quicker than `run_command`."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
 
 
 def run_command(*arguments, stdin=b"", **options):

@@ -1,18 +1,16 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 from accumulator import accumulate
-from accumulator.cli import main
-from tests.support import exact, message, run_command
+from tests.support import exact, invoke, message, run_command
 
 BODY = message({"type": "text", "text": "Tromsø 😀 \x1b[31m \x9b \u202e \ud83d"})
 SAVED = json.dumps(BODY, indent=2)
 
 
 def split(*arguments, stdin=SAVED):
-    return CliRunner().invoke(main, ["split", *arguments], input=stdin)
+    return invoke("split", *arguments, input=stdin)
 
 
 def test_split_piped_into_fold_gives_the_body(tmp_path):

@@ -5,9 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from click.testing import CliRunner
-
-from accumulator.cli import main
+from tests.support import invoke
 
 HELLO, TWO, CALL = "text/hello", "text/two-blocks", "tools/one-call"
 CUT, ADVISORY = "endings/cut-in-text", "deviations/no-message-stop"
@@ -20,8 +18,7 @@ def scripted(statement="pass"):
 
 def conform(*arguments, cases=(), **options):
     chosen = [word for name in cases for word in ("--case", name)]
-    words = ["conform", *map(str, arguments), *chosen]
-    return CliRunner().invoke(main, words, catch_exceptions=False, **options)
+    return invoke("conform", *arguments, *chosen, **options)
 
 
 def report(*arguments, **options):

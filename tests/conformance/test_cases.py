@@ -4,10 +4,8 @@ import json
 import re
 
 import pytest
-from click.testing import CliRunner
 
 from accumulator import FailedStream, IncompleteStream, InvalidStream, StreamError, check
-from accumulator.cli import main
 from accumulator.conformance.cases import (
     BUNDLED,
     Accepted,
@@ -18,7 +16,7 @@ from accumulator.conformance.cases import (
     save_case,
 )
 from accumulator.reading.advice import DEVIATIONS, FAULTS
-from tests.support import SHARED, exact, fold_bytes, message, needs_shared
+from tests.support import SHARED, exact, fold_bytes, invoke, message, needs_shared
 
 CASES = load_cases()
 ERRORS = {"incomplete": IncompleteStream, "failed": FailedStream, "invalid": InvalidStream}
@@ -199,7 +197,7 @@ def test_directories_add_up_but_may_not_share_a_name(tmp_path):
 
 
 def export(*arguments):
-    return CliRunner().invoke(main, ["fixtures", *map(str, arguments)])
+    return invoke("fixtures", *arguments)
 
 
 def test_the_export_holds_every_case_and_the_readme(tmp_path):

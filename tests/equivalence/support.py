@@ -1,9 +1,6 @@
-from click.testing import CliRunner
-
-from accumulator.cli import main
 from accumulator.serve import Reply
 from accumulator.to_events import to_events
-from tests.support import message
+from tests.support import invoke, message
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
 
@@ -25,13 +22,9 @@ def two_faced(body, streamed):
     return Reply(to_events(streamed), body=body)
 
 
-def run(*arguments, **options):
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
-
-
 def run_against(server, *arguments):
     common = "--base-url", server.base_url, "--model", "m", "--only", "text"
-    return run("equivalence", *common, *arguments)
+    return invoke("equivalence", *common, *arguments)
 
 
 HELLO = message(said("Hello"))

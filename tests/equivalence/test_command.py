@@ -11,8 +11,8 @@ from accumulator.equivalence import builtin_requests, check_equivalence, connect
 from accumulator.serve import ReplayServer, Reply
 from accumulator.to_events import to_events
 from accumulator.wire import to_sse
-from tests.equivalence.support import ASK, HELLO, called, run, run_against, said, two_faced
-from tests.support import WEATHER, message
+from tests.equivalence.support import ASK, HELLO, called, run_against, said, two_faced
+from tests.support import WEATHER, invoke, message
 
 NO_RETRY = {"x-should-retry": "false"}
 PLANTED = {
@@ -30,7 +30,7 @@ def only_result(outcome):
 
 def test_the_built_in_requests_go_twice_unstreamed_and_once_streamed():
     with ReplayServer(lambda request: Reply.text("Hi")) as server:
-        outcome = run("equivalence", "--base-url", f"{server.base_url}/v1/", "--model", "m")
+        outcome = invoke("equivalence", "--base-url", f"{server.base_url}/v1/", "--model", "m")
     assert outcome.exit_code == 0 and outcome.stdout.endswith("\n8 equal\n")
     assert outcome.stdout.count("called no tool") == 3 and "did not think" in outcome.stdout
     assert "Making 24 calls" in outcome.stderr
@@ -62,7 +62,7 @@ def test_a_server_that_is_down_exits_2():
     with socket.socket() as reserved:  # Bound but not listening, so it refuses.
         reserved.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}"
-        outcome = run("equivalence", "--base-url", url, "--model", "m")
+        outcome = invoke("equivalence", "--base-url", url, "--model", "m")
     assert (outcome.exit_code, outcome.stdout) == (2, "")
     assert outcome.stderr.splitlines()[-1].startswith(f"Error: cannot reach {url}: ")
 
@@ -160,7 +160,7 @@ def test_request_files_are_sent_with_their_unknown_keys(tmp_path):
         (tmp_path / name / "mine.json").write_text(saved, encoding)
     with ReplayServer(HELLO) as server:
         files = "--request", tmp_path / "a/mine.json", "--request", tmp_path / "b"
-        outcome = run("equivalence", "--base-url", server.base_url, *files)
+        outcome = invoke("equivalence", "--base-url", server.base_url, *files)
     assert "] mine: equal" in outcome.stdout and "] mine-2: equal" in outcome.stdout
     assert server.requests[0].body == server.requests[3].body == request | {"temperature": 0}
 
@@ -179,18 +179,18 @@ def test_request_files_are_sent_with_their_unknown_keys(tmp_path):
 )
 def test_a_wrong_call_makes_no_request(arguments, words):
     with ReplayServer() as server:
-        outcome = run("equivalence", "--base-url", server.base_url, *arguments)
+        outcome = invoke("equivalence", "--base-url", server.base_url, *arguments)
     assert (outcome.exit_code, server.requests) == (2, []) and words in outcome.stderr
 
 
 def test_without_a_key_it_says_so_and_uses_the_replay_server():
-    outcome = run("equivalence")
+    outcome = invoke("equivalence")
     assert outcome.exit_code == 0 and outcome.stdout.endswith("8 equal\n")
     assert "ANTHROPIC_API_KEY is not set" in outcome.stderr and "note:" not in outcome.stdout
 
 
 def test_a_named_model_is_never_played_by_the_replay_server():
-    outcome = run("equivalence", "--model", "claude-opus-5")
+    outcome = invoke("equivalence", "--model", "claude-opus-5")
     assert outcome.exit_code == 2 and "set ANTHROPIC_API_KEY" in outcome.stderr
 
 
@@ -208,9 +208,9 @@ def test_a_recording_is_judged_again_and_never_overwritten(tmp_path):
         live = run_against(server, "--record", tmp_path, "--json")
         again = run_against(server, "--record", tmp_path)
     assert (again.exit_code, len(server.requests)) == (2, 3)
-    replayed = run("diff", tmp_path, "--json")
+    replayed = invoke("diff", tmp_path, "--json")
     assert replayed.exit_code == 1 and only_result(replayed) == only_result(live)
-    by_files = run("diff", tmp_path / "text/stream.sse", tmp_path / "text/body.json")
+    by_files = invoke("diff", tmp_path / "text/stream.sse", tmp_path / "text/body.json")
     assert by_files.exit_code == 1 and 'body:   "a b"\n    stream: "ab"' in by_files.stdout
 
 
@@ -228,7 +228,7 @@ def test_a_recording_is_judged_again_and_never_overwritten(tmp_path):
     ],
 )
 def test_diff(arguments, stdin, code, words):
-    outcome = run("diff", *arguments, input=stdin)
+    outcome = invoke("diff", *arguments, input=stdin)
     assert outcome.exit_code == code and words in outcome.output
 
 

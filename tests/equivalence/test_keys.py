@@ -10,8 +10,8 @@ from accumulator.equivalence import connect
 from accumulator.serve import ReplayServer, Reply
 from accumulator.to_events import to_events
 from accumulator.wire import to_sse
-from tests.equivalence.support import ASK, HELLO, called, run, run_against, said
-from tests.support import message
+from tests.equivalence.support import ASK, HELLO, called, run_against, said
+from tests.support import invoke, message
 
 KEY = "sk-ant-made-up-for-this-test"
 
@@ -35,7 +35,7 @@ def test_with_a_key_the_default_is_a_cheap_model_of_anthropic(monkeypatch):
         return connect(*arguments, **options).with_options(http_client=mock)
 
     monkeypatch.setattr("accumulator.cli.equivalence.connect", connect_to_mock)
-    outcome = run("equivalence", env={"ANTHROPIC_API_KEY": KEY})
+    outcome = invoke("equivalence", env={"ANTHROPIC_API_KEY": KEY})
     assert (outcome.exit_code, len(seen)) == (0, 24) and KEY not in outcome.output
     for request in seen:
         assert request.url == "https://api.anthropic.com/v1/messages"
@@ -70,7 +70,7 @@ def test_the_environment_may_name_the_server_of_its_key(monkeypatch):
     with ReplayServer(HELLO) as named, ReplayServer(HELLO) as other:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", named.base_url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-        run("equivalence", "--only", "text")
+        invoke("equivalence", "--only", "text")
         run_against(other)
     assert KEY in headers_seen(named) and KEY not in headers_seen(other)
 
@@ -95,7 +95,7 @@ def test_a_key_that_an_error_repeats_is_hidden(monkeypatch, key):
 def test_a_password_in_the_url_is_hidden_as_it_travels_too():
     with ReplayServer(lambda r: Reply.error(401, r.headers["authorization"])) as server:
         url = server.base_url.replace("//", "//me:hunter2@")
-        outcome = run("equivalence", "--base-url", url, "--model", "m", "--json")
+        outcome = invoke("equivalence", "--base-url", url, "--model", "m", "--json")
     assert "401: Basic [redacted]" in outcome.stdout and "hunter2" not in outcome.output
 
 
@@ -111,7 +111,7 @@ def test_no_secret_is_recorded_though_the_server_repeats_them_all(monkeypatch, t
     monkeypatch.setenv("MY_KEY", KEY)
     request = ASK | {"mcp_servers": [{"name": "s", "authorization_token": "secret-of-mcp"}]}
     with ReplayServer(message(said(" ".join(secrets)))) as server:
-        outcome = run(
+        outcome = invoke(
             *("equivalence", "--request", "-", "--record", tmp_path, "--api-key-env", "MY_KEY"),
             *("--base-url", server.base_url.replace("//", "//me:secret-of-url@")),
             *("--header", "Proxy-Authorization: Bearer secret-of-header"),
@@ -177,5 +177,5 @@ def test_an_author_is_no_secret(tmp_path):
     request = ASK | {"metadata": {"author": "Amundsen"}}
     with ReplayServer(HELLO) as server:
         options = "--base-url", server.base_url, "--request", "-", "--record", tmp_path
-        run("equivalence", *options, input=json.dumps(request))
+        invoke("equivalence", *options, input=json.dumps(request))
     assert "Amundsen" in (tmp_path / "stdin/request.json").read_text()

@@ -4,14 +4,16 @@ import json
 
 import pytest
 
-from tests.equivalence.support import run
 from tests.local_server import LOCAL_SERVER, local_server  # noqa: F401
+from tests.support import invoke
 
 
 @pytest.mark.slow
 def test_13_requests_are_equal_and_each_fault_is_placed(local_server, tmp_path):  # noqa: F811
     requests = "--request", LOCAL_SERVER / "requests"
-    live = run("equivalence", "--base-url", local_server, *requests, "--record", tmp_path, "--json")
+    live = invoke(
+        "equivalence", "--base-url", local_server, *requests, "--record", tmp_path, "--json"
+    )
     report = json.loads(live.stdout)
     assert live.exit_code == 1
     assert report["counts"] == {"equal": 13, "differs": 5, "inconclusive": 0, "error": 0}
@@ -32,4 +34,4 @@ def test_13_requests_are_equal_and_each_fault_is_placed(local_server, tmp_path):
     pointer, absent, block = only_difference("tool_cut_in_name")
     assert (pointer, absent, block["type"]) == ("/content/0", None, "text")
 
-    assert json.loads(run("diff", tmp_path, "--json").stdout)["results"] == report["results"]
+    assert json.loads(invoke("diff", tmp_path, "--json").stdout)["results"] == report["results"]

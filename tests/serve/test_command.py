@@ -6,15 +6,13 @@ from contextlib import contextmanager
 
 import anthropic
 import pytest
-from click.testing import CliRunner
 
 from accumulator import FailedStream, IncompleteStream, accumulate
-from accumulator.cli import main
 from accumulator.conformance.cases import load_case
 from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair
 from accumulator.serve import Reply, Request
-from tests.support import WEATHER, end, message, sse, start, text
+from tests.support import WEATHER, end, invoke, message, sse, start, text
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
 
@@ -117,12 +115,12 @@ def test_a_stream_in_a_directory_is_read_as_it_is_alone(tmp_path):
     ["--header a:b", "--error-type api_error", "--times 1", "--status 429 --cut-after 0"],
 )
 def test_an_option_that_would_do_nothing_is_refused(options):
-    result = CliRunner().invoke(main, ["serve", "--list", *options.split()])
+    result = invoke("serve", "--list", *options.split())
     assert result.exit_code == 2 and f"Error: {options.split()[0]} " in result.stderr
 
 
 def test_the_names_are_listed():
-    result = CliRunner().invoke(main, ["serve", "--list", str(WEATHER), str(WEATHER)])
+    result = invoke("serve", "--list", str(WEATHER), str(WEATHER))
     assert result.stdout == "weather\nweather-2\n"
 
 
@@ -135,12 +133,12 @@ def test_the_names_are_listed():
     ],
 )
 def test_a_file_that_cannot_be_served_is_refused_at_once(data, words):
-    result = CliRunner().invoke(main, ["serve", "--list", "-"], input=data)
+    result = invoke("serve", "--list", "-", input=data)
     assert result.exit_code == 2 and words in result.stderr
 
 
 def test_a_port_in_use():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
-        result = CliRunner().invoke(main, ["serve", str(WEATHER), "--port", port])
+        result = invoke("serve", str(WEATHER), "--port", port)
     assert result.exit_code == 2 and "choose another --port" in result.stderr
