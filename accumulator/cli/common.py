@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import click
+import msgspec
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.values import MAX_DEPTH
@@ -68,8 +69,11 @@ def say(text: str, end: str = "\n") -> None:
 
 
 def say_json(value: object, *, one_line: bool = False) -> None:
-    layout: dict[str, Any] = {"separators": (",", ":")} if one_line else {"indent": 2}
-    say(json.dumps(value, ensure_ascii=False, **layout))
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if not one_line:  # The `indent` of `json` is several times as slow.
+        laid_out = msgspec.json.format(text.encode(errors="surrogatepass"), indent=2)
+        text = laid_out.decode(errors="surrogatepass")
+    say(text)
 
 
 def tell(text: str) -> None:

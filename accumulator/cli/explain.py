@@ -1,5 +1,6 @@
 """`accumulator explain`"""
 
+import gc
 import shutil
 import sys
 from pathlib import Path
@@ -43,6 +44,7 @@ def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
         raise click.UsageError("--html - and --json cannot both have standard output")
     if out and "-" not in (file, out) and Path(out).exists() and Path(out).samefile(file):
         raise Failure(f"{out}: the page would overwrite the stream")
+    gc.set_threshold(100_000)  # A record only grows; to search it for cycles doubles the time.
     record = trace(source_of(file), **limits)
     if out is not None:
         write_text(out, page(record, "standard input" if file == "-" else Path(file).name))

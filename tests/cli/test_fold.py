@@ -9,6 +9,7 @@ from tests.support import (
     WEATHER,
     end,
     error,
+    invoke,
     message,
     needs_shared,
     run_command,
@@ -92,3 +93,10 @@ def test_a_real_web_search_keeps_its_citations():
     content = json.loads(run_command("fold", path).stdout)["content"]
     cited = sum(len(block.get("citations", ())) for block in content)
     assert cited == path.read_bytes().count(marks[1])
+
+
+def test_a_body_is_laid_out_as_json_would_and_keeps_every_value():
+    odd = {"a": [[], {}, [{}], 10**400, 1e16, 1e-7, -0.0], "b\n": 'é"\\', "half": "\ud83d"}
+    printed = invoke("fold", input=sse([start(odd=odd), *end()])).stdout_bytes
+    laid_out = json.dumps(message(odd=odd), indent=2, ensure_ascii=False) + "\n"
+    assert printed == laid_out.encode(errors="backslashreplace")
