@@ -9,12 +9,18 @@ from pathlib import Path
 from accumulator.conformance.cases import Case, CaseError
 
 
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    """A pattern is the name of a case, a folder of cases, or a glob."""
-    return any(
-        name == pattern or name.startswith(pattern.rstrip("/") + "/") or fnmatchcase(name, pattern)
-        for pattern in patterns
-    )
+class Patterns:
+    """Each is the name of a case, a folder of cases, or a glob."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._names = {pattern.rstrip("/") for pattern in patterns}
+        self._globs = [name for name in self._names if set(name) & set("*?[")]
+
+    def __contains__(self, name: str) -> bool:
+        folders_and_name = (name.rsplit("/", up)[0] for up in range(name.count("/") + 1))
+        return not self._names.isdisjoint(folders_and_name) or any(
+            fnmatchcase(name, glob) for glob in self._globs
+        )
 
 
 def select(
@@ -25,28 +31,29 @@ def select(
 ) -> list[Case]:
     """Raises a CaseError rather than let a misspelt pattern pass for a clean run."""
     for pattern in patterns:
-        if not any(matches(case.name, [pattern]) for case in cases):
+        one = Patterns([pattern])
+        if not any(case.name in one for case in cases):
             names = {name for case in cases for name in (case.name, case.subject)}
             close = get_close_matches(pattern, names, n=1)
             hint = f"did you mean {close[0]!r}?" if close else "a glob such as '*tool*' may help"
             raise CaseError(f"no case matches {pattern!r}; {hint}")
+    wanted, unwanted = Patterns(patterns or ["*"]), Patterns(excluded)
     chosen = [
         case
         for case in cases
-        if matches(case.name, patterns or ["*"])
-        and not matches(case.name, excluded)
-        and level in (None, case.level)
+        if case.name in wanted and case.name not in unwanted and level in (None, case.level)
     ]
     if not chosen:
         raise CaseError("the filters leave no case to run")
     return chosen
 
 
-class KnownFailures:
+class KnownFailures(Patterns):
     """A list of cases that are known to fail: one pattern a line, and `#` begins a comment."""
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
         self._lines = list(lines)
+        super().__init__(filter(None, map(_pattern, self._lines)))
 
     @classmethod
     def parse(cls, data: bytes, source: str | Path) -> "KnownFailures":
@@ -54,9 +61,6 @@ class KnownFailures:
             return cls(data.decode(json.detect_encoding(data)).splitlines())
         except UnicodeError as error:
             raise CaseError(f"{source}: save the list as UTF-8: {error}") from error
-
-    def __contains__(self, name: str) -> bool:
-        return matches(name, filter(None, map(_pattern, self._lines)))
 
     def updated(self, passed: Collection[str], failed: Iterable[str]) -> str:
         """The text of the list after a run. Comments, globs and cases that were not run stay."""
