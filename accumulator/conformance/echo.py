@@ -11,11 +11,10 @@ from typing import Any
 
 from accumulator.conformance.cases import Case
 from accumulator.conformance.judge import Verdict, judge
+from accumulator.fold.grammar import DISCARDING_STOP_REASONS, SERVER_CALL_TYPES
 from accumulator.fold.shapes import JSONObject
 
-_DISCARDED = ("refusal", "schema_enforcement_failed")
 _UNKNOWN_FIELDS = "unknown/block-field"
-_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 # Leaving one of these out of a request means the same as sending it.
 _DEFAULTS: list[tuple[str, Any]] = [
     ("caller", {"type": "direct"}),
@@ -31,13 +30,13 @@ def why_not_echoed(case: Case) -> str | None:
     if case.name == _UNKNOWN_FIELDS:
         return "the API refuses a field that it does not know, so a framework may drop it"
     blocks = _as_sent(_blocks(case.message))["content"]
-    if case.message.get("stop_reason") in _DISCARDED:
+    if case.message.get("stop_reason") in DISCARDING_STOP_REASONS:
         return "a refused turn is not sent back"
     if any(block.get("type") == "fallback" for block in blocks):
         return "a turn with a fallback is not sent back as it came"
     if not blocks:
         return "an empty turn cannot be sent back"
-    calls = {block.get("id") for block in blocks if block.get("type") in _SERVER_CALLS}
+    calls = {block.get("id") for block in blocks if block.get("type") in SERVER_CALL_TYPES}
     results = {block["tool_use_id"] for block in blocks if "tool_use_id" in block}
     callers = {block["caller"].get("tool_id") for block in blocks if "caller" in block}
     if calls != results or not callers <= calls:

@@ -34,13 +34,12 @@ from accumulator.conversation.request import (
 from accumulator.conversation.steps import Call, Show, Sleep, Steps
 from accumulator.conversation.tools import Toolbox, error_result, log
 from accumulator.fold.errors import StreamError
-from accumulator.fold.grammar import CALL_TYPES
+from accumulator.fold.grammar import CALL_TYPES, PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history import ConversationMoved, Turn, replay
 from accumulator.live import DiscardChunk, DoneChunk, ToolResultChunk
 
-_PAUSES = ("pause_turn", "compaction")
-_CALLS_ARE_ANSWERED = ("tool_use", "max_tokens", *_PAUSES)
+_CALLS_ARE_ANSWERED = ("tool_use", "max_tokens", *PAUSING_STOP_REASONS)
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ class Loop:
             if at.stop_reason in _CALLS_ARE_ANSWERED:
                 yield from self._answer_calls(at)
             is_cut = at.stop_reason == "max_tokens"
-            if not (at.results or at.stop_reason in _PAUSES) or (is_cut and was_cut):
+            if not (at.results or at.stop_reason in PAUSING_STOP_REASONS) or (is_cut and was_cut):
                 return  # The turn has ended, or a call will not fit however often it is tried.
             if self._rounds >= self._settings.max_rounds:
                 raise TooManyRounds(f"the turn is not over after {self._rounds} replies", self.body)

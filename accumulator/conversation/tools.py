@@ -13,6 +13,7 @@ from accumulator.conversation.steps import Call, Steps
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import missing_result
 from accumulator.history.sending.notices import invalid_input
+from accumulator.tool_results import tool_result
 
 log = logging.getLogger("accumulator.conversation")
 
@@ -79,15 +80,11 @@ def error_result(call: JSONObject, content: Any) -> JSONObject:
 
 
 def _result(call: JSONObject, value: Any) -> JSONObject:
-    result = {"type": "tool_result", "tool_use_id": call["id"]}
     try:
-        result["content"] = result_content(value)
+        return tool_result(call, result_content(value))
     except Exception as error:  # The model must not conclude that nothing has happened.
         reason = f"The tool ran, but its result cannot be sent: {error!r:.500}"
-        result |= {"content": reason, "is_error": True}
-    if toolset := call.get("toolset_name"):
-        result["toolset_name"] = toolset
-    return result
+        return tool_result(call, reason, is_error=True)
 
 
 def _register(tools: dict[str, Any], name: str, tool: Any) -> None:

@@ -15,10 +15,14 @@ EVENT_TYPES = (
     "error",
 )
 
-CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use")
+SERVER_CALL_TYPES = ("server_tool_use", "mcp_tool_use")
+CALL_TYPES = ("tool_use", *SERVER_CALL_TYPES)
 
 # The stop reasons that can fall in the middle of a tool's input.
 CUTTING_STOP_REASONS = ("max_tokens", "model_context_window_exceeded")
+# Those after which a reply is sent back to be continued, and those after which it is never sent.
+PAUSING_STOP_REASONS = ("pause_turn", "compaction")
+DISCARDING_STOP_REASONS = ("refusal", "schema_enforcement_failed")
 
 # The deltas that carry the next piece of a string, and the field that holds the piece.
 PIECE_FIELDS = {

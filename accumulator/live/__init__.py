@@ -21,9 +21,9 @@ from accumulator.live.chunk_types import (
     WithdrawnChunk,
 )
 from accumulator.live.live_reader import LiveReader
-from accumulator.live.results import invalid_input_result
 from accumulator.live.terminal import printable
 from accumulator.reading.reader import Reader
+from accumulator.tool_results import invalid_input_result
 from accumulator.wire import MAX_EVENT_BYTES
 from accumulator.wire.sources import AsyncSource, End, Source, pieces, pieces_async
 

@@ -20,7 +20,7 @@ from accumulator.live.chunk_types import (
 )
 from accumulator.live.growth import whole_characters
 from accumulator.live.preview import PreviewParser
-from accumulator.live.results import invalid_input_result
+from accumulator.tool_results import invalid_input_result
 
 
 class View:

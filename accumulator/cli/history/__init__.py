@@ -90,7 +90,7 @@ def list_conversations(store: str, as_json: bool) -> None:
 @click.option("--messages", "to_send", is_flag=True, help="Print the next request's messages.")
 @json_option
 def show(store: str, conversation: str, full: bool, to_send: bool, as_json: bool) -> None:
-    """Print a conversation as a transcript, with what is changed when it is sent.
+    """Print a conversation as a transcript. It notes what is changed for sending.
 
     \b
     Example:
@@ -141,7 +141,7 @@ def export(store: str, conversations: tuple[str, ...], as_json: bool) -> None:
 @click.option("--into", metavar="NAME", help="The conversation; by default, named after FILE.")
 @json_option
 def import_file(store: str, file: str, into: str | None, as_json: bool) -> None:
-    """Add an export, an array of messages, a request or a captured stream to a store.
+    """Add turns to a store. FILE is an export, messages, a request or a captured stream.
 
     A stream that ends badly is stored as an interrupted turn, and exits 3, 4 or 5.
 
@@ -173,7 +173,7 @@ def import_file(store: str, file: str, into: str | None, as_json: bool) -> None:
 @click.argument("file", default="-")
 @json_option
 def check(file: str, as_json: bool) -> None:
-    """Name each reason why the API would refuse these messages, with its place.
+    """Say why the API would refuse these messages, and where.
 
     FILE holds an array of messages, or a request with `messages`. Exits 1 if anything is found.
 

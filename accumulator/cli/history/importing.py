@@ -2,14 +2,13 @@
 
 import json
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from accumulator.cli.common import Failure, stream_failure
+from accumulator.cli.common import Failure, read_bytes, stream_failure
 from accumulator.fold.errors import StreamError
 from accumulator.fold.values import encode_json
 from accumulator.history.recording import interrupted_turn
@@ -33,7 +32,7 @@ class Import(NamedTuple):
 
 
 def read_import(file: str, into: str | None) -> Import:
-    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    data = read_bytes(file)
     try:
         found = _read(data)
     except ValueError as error:

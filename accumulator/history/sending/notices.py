@@ -5,9 +5,9 @@ They are part of the stored format: to change one would change requests that wer
 
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
-from accumulator.fold.values import encode_json
 from accumulator.history.sending.schema import RESULT_PARTS, SERVER_CALLS, SURROGATE, is_blank
 from accumulator.history.turn import Turn, as_blocks
+from accumulator.tool_results import invalid_input_result, tool_result
 
 QUOTE_OPENING = "[Your reply was interrupted."
 NO_REPLY = "[No reply.]"
@@ -50,7 +50,7 @@ def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
             " is unknown: it may have had effects, so check before calling it again."
         )
     elif (raw := invalid_input(call)) is not None:
-        text = encode_json({"INVALID_JSON": raw}).decode()
+        return invalid_input_result(call, raw)
     elif stop_reason in CUTTING_STOP_REASONS:
         text = (
             f"The reply was cut off by {stop_reason}, so this call was not run and its input"
@@ -58,9 +58,7 @@ def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
         )
     else:
         text = "This call was not answered: the conversation went on without its result."
-    result = {"type": "tool_result", "tool_use_id": call.get("id"), "content": text}
-    toolset = {"toolset_name": call["toolset_name"]} if call.get("toolset_name") else {}
-    return result | {"is_error": True} | toolset
+    return tool_result(call, text, is_error=True)
 
 
 def text_only(error: JSONObject) -> tuple[JSONObject, list[JSONObject]]:

@@ -21,6 +21,7 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec.structs import replace
 
+from accumulator.fold.grammar import DISCARDING_STOP_REASONS, PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import notices
 from accumulator.history.sending.blocks import fit_to_be_last, sendable_blocks
@@ -32,8 +33,7 @@ from accumulator.history.sending.prefix import UNKNOWN, digest, first_change, ov
 from accumulator.history.sending.schema import SYSTEM_KEYS, THINKING, is_signed_summary
 from accumulator.history.turn import Fingerprint, Turn, as_blocks
 
-_NEVER_SENT = ("refusal", "schema_enforcement_failed")
-_SERVER_GOES_ON = ("pause_turn", "tool_use", "compaction", None)
+_SERVER_GOES_ON = (*PAUSING_STOP_REASONS, "tool_use", None)
 
 
 class _Replayed(TypedDict, total=False):
@@ -142,7 +142,7 @@ class Replayer:
         stop_reason = turn.message.get("stop_reason")
         if turn.discarded:
             self._report("replaced", "left out a failed attempt")
-        elif stop_reason in _NEVER_SENT:
+        elif stop_reason in DISCARDING_STOP_REASONS:
             self._report("refusal", f"left out a reply that ended in {stop_reason}")
         elif turn.status == "complete":
             self._add_complete(turn, stop_reason)
@@ -153,7 +153,7 @@ class Replayer:
     def _add_complete(self, turn: Turn, stop_reason: str | None) -> None:
         content = turn.message.get("content")
         blocks = self._sendable(as_blocks(content), "assistant")
-        if stop_reason in ("pause_turn", "compaction"):
+        if stop_reason in PAUSING_STOP_REASONS:
             blocks = fit_to_be_last(blocks, self._report)
         for block in blocks:
             if block["type"] in THINKING:

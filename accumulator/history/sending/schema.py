@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args
 
+from accumulator.fold.grammar import SERVER_CALL_TYPES
 from accumulator.fold.shapes import JSONObject, ToolResultType
 
 Kinds = tuple[type, ...]
@@ -12,7 +13,7 @@ NULL = type(None)
 STRING, OBJECT, ARRAY, BOOLEAN = (str,), (dict,), (list,), (bool,)
 USER, ASSISTANT, SYSTEM = ("user",), ("assistant",), ("system",)
 
-SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
+SERVER_CALLS = frozenset(SERVER_CALL_TYPES)
 SERVER_RESULTS = frozenset(get_args(ToolResultType))
 THINKING = frozenset({"thinking", "redacted_thinking"})
 RESULT_PARTS = frozenset({"text", "image", "document", "search_result"})  # Of those in `BLOCKS`.
