@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from inspect import isawaitable
 from typing import Any, TypeVar
 
@@ -161,10 +161,12 @@ class AsyncHistory:
         try:
             return await asyncio.shield(job)
         except asyncio.CancelledError:
-            # Whoever cancelled must find the store settled. Web frameworks cancel by anyio,
-            # which would cancel this wait too.
+            # Whoever cancelled must find the store settled, however often they cancel. Web
+            # frameworks do so by anyio, which would cancel this wait without pause.
             with CancelScope(shield=True):
-                await asyncio.wait([job])
+                while not job.done():
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait([job])
             raise
 
 

@@ -363,3 +363,24 @@ def test_five_hundred_conversations_stream_at_once(location):
                 assert await history.messages(name) == [user(name), assistant(words(name))]
 
     asyncio.run(run())
+
+
+def test_a_write_that_is_cancelled_twice_is_still_waited_for(tmp_path):
+    may_go_on = threading.Event()
+
+    def held_back():
+        may_go_on.wait()
+        yield {"role": "user", "content": "Hi"}
+
+    async def cancel_twice():
+        async with AsyncHistory(tmp_path / "chat.db") as store:
+            task = asyncio.create_task(store.extend("trip", held_back()))
+            for _ in range(3):
+                await asyncio.sleep(0.01)
+                task.cancel()
+            ended_early = task.done()
+            may_go_on.set()
+            await asyncio.wait([task])
+            return ended_early, task.cancelled(), len(await store.turns("trip"))
+
+    assert asyncio.run(cancel_twice()) == (False, True, 1)
