@@ -95,6 +95,8 @@ def optional(holder: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
 
 def join_surrogates(text: str) -> str:
     """Make one character of each UTF-16 pair whose halves came in different pieces."""
+    if text.isascii():
+        return text
     try:
         text.encode("utf-16-le")
     except UnicodeEncodeError:
