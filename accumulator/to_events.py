@@ -10,6 +10,7 @@ from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Event, JSONObject
 from accumulator.fold.tool_input import parse_input
 from accumulator.fold.values import MAX_DEPTH, checked_copy
+from accumulator.tool_results import invalid_input
 from accumulator.wire.base import slices
 
 FRAGMENT_SIZE = 16
@@ -114,8 +115,7 @@ def _input_text(block: JSONObject, is_cut: bool) -> str:
     if (value := block.get("input")) is None:
         raise ValueError(f"the call {block.get('id')!r:.60} has no input")
     # Input that came broken goes out broken, or a client would take it for sound and run it.
-    raw = value.get("INVALID_JSON")
-    if len(value) == 1 and isinstance(raw, str) and raw and not is_cut and _is_no_object(raw):
+    if (raw := invalid_input(block)) and not is_cut and _is_no_object(raw):
         return raw
     return json.dumps(value, ensure_ascii=False) if value else ""
 

@@ -11,10 +11,10 @@ from pydantic_core import to_json
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import Turn, check_history
-from accumulator.history.sending.schema import BLOCKS
+from accumulator.history.sending.schema import BLOCKS, RESULT_PARTS
 from accumulator.history.turn import as_turn, plain
 
-_RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference", "browser_state")
+_RESULT_BLOCKS = (*RESULT_PARTS, "tool_reference", "browser_state")
 # These faults cannot be judged from one turn, or are mended whenever it is sent.
 _HARMLESS = ("stray_result", "lone_surrogate")
 

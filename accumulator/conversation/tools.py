@@ -12,8 +12,7 @@ from accumulator.conversation.position import Position
 from accumulator.conversation.steps import Call, Steps
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import missing_result
-from accumulator.history.sending.notices import invalid_input
-from accumulator.tool_results import tool_result
+from accumulator.tool_results import invalid_input, tool_result
 
 log = logging.getLogger("accumulator.conversation")
 

@@ -81,8 +81,7 @@ def compare(
 
 def _reservations(reader: Reader) -> Iterator[str]:
     """What the fold forgave, so that "equal" is not taken for "any client can read it"."""
-    last = reader.clues.last_value
-    if reader.decoder.format and isinstance(last, dict) and last.get("type") == "message":
+    if reader.decoder.format and reader.clues.is_unstreamed:
         yield "The stream is an unstreamed body, so this shows nothing about streaming."
     elif codes := dict.fromkeys(deviation.code for deviation in reader.deviations):
         yield (

@@ -1,12 +1,13 @@
 """Where two JSON values differ. Types count: 1 is not 1.0 or true, and null is not absent."""
 
 import json
-from collections.abc import Iterable
 from enum import Enum
 from itertools import takewhile
 from operator import eq
 from typing import Any, Literal, NamedTuple
 from unicodedata import category, normalize
+
+from accumulator.pointers import to_pointer
 
 Path = tuple[str | int, ...]
 
@@ -90,11 +91,6 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
         for level in levels
     ]
     return sorted(found + shortcuts.changed, key=lambda difference: difference.path)
-
-
-def to_pointer(path: Iterable[str | int]) -> str:
-    """The JSON Pointer (RFC 6901) of a path."""
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 class _Shortcuts:

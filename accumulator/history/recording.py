@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from accumulator.fold.errors import StreamError
 from accumulator.fold.values import encode_json, parse_json
-from accumulator.history.sending.notices import invalid_input
 from accumulator.history.turn import Fingerprint, Turn, plain
 from accumulator.reading.reader import Reader
+from accumulator.tool_results import invalid_input
 
 _as_lines = msgspec.json.Encoder().encode_lines
 

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
+from accumulator.fold.grammar import kind_of
 from accumulator.wire import Decoder
 from accumulator.wire.sources import End
 
@@ -32,6 +33,10 @@ class Clues:
     is_text = False
     last_value: Any = None  # Of a source that is not server-sent events, as it came.
     end: End | None = None
+
+    @property
+    def is_unstreamed(self) -> bool:
+        return bool(kind_of(self.last_value) == "message")
 
 
 def with_cause(error: StreamError, decoder: Decoder, clues: Clues, *, is_log: bool) -> StreamError:

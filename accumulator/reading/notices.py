@@ -23,7 +23,7 @@ class Notices:
     def look(self) -> None:
         """Call this after each step."""
         accumulator, event = self._reader.accumulator, self._reader.event
-        if kind_of(self._reader.clues.last_value) == "message" and not self._reader.is_log:
+        if self._reader.clues.is_unstreamed and not self._reader.is_log:
             self._note(self._here("not_streamed", "the input is an unstreamed body"))
         if ignored := _ignored_part(event, accumulator.has_ended):
             self._note(self._here("ignored_data", f"{ignored} is no part of the body"))

@@ -11,6 +11,7 @@ from accumulator.history.sending.check_calls import Fault, call_faults
 from accumulator.history.sending.placement import admits_system, is_directive
 from accumulator.history.sending.schema import BLOCKS, is_blank
 from accumulator.history.turn import ROLES, as_blocks, plain
+from accumulator.pointers import to_pointer
 
 _TYPE_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 
@@ -191,4 +192,4 @@ def _surrogates(value: Any, at: str) -> Iterator[Fault]:
 
 
 def _into(at: str, key: object) -> str:
-    return f"{at}/{str(key).replace('~', '~0').replace('/', '~1')}"
+    return at + to_pointer([key])

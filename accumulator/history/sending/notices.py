@@ -7,7 +7,7 @@ from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.schema import RESULT_PARTS, SERVER_CALLS, SURROGATE, is_blank
 from accumulator.history.turn import Turn, as_blocks
-from accumulator.tool_results import invalid_input_result, tool_result
+from accumulator.tool_results import invalid_input, invalid_input_result, tool_result
 
 QUOTE_OPENING = "[Your reply was interrupted."
 NO_REPLY = "[No reply.]"
@@ -32,13 +32,6 @@ def quote(turn: Turn) -> str | None:
         return notice + "]"
     text = SURROGATE.sub("\ufffd", text)  # As it will be sent, so that its digest is the same.
     return f"{notice} This much of it arrived:]\n<interrupted_reply>\n{text}\n</interrupted_reply>"
-
-
-def invalid_input(call: JSONObject) -> str | None:
-    """The raw text, if the fold found this call's input unfinished or no JSON object."""
-    value = call.get("input")
-    raw = value.get("INVALID_JSON") if isinstance(value, dict) and len(value) == 1 else None
-    return raw if isinstance(raw, str) else None
 
 
 def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
