@@ -10,7 +10,7 @@ from accumulator.conformance.echo import judge_echo, why_not_echoed
 from accumulator.conformance.judge import Verdict, judge
 from accumulator.conformance.results import Result
 from accumulator.serve import ReplayServer, Reply, Request
-from accumulator.serve.reply import Step
+from accumulator.serve.reply import Action
 
 _PLAINEST = "text/hello"
 _ADVICE = (
@@ -26,8 +26,8 @@ class BrokenAdapter(Exception):
 class AlwaysStreamed(Reply):
     """A client that forgets to ask for a stream must not be handed the right body."""
 
-    def steps(self, is_streamed: bool) -> Iterator[Step]:
-        return super().steps(is_streamed=True)
+    def actions(self, is_streamed: bool) -> Iterator[Action]:
+        return super().actions(is_streamed=True)
 
 
 class Session:

@@ -1,4 +1,4 @@
-"""A Messages API on loopback that replays what it is given, faults included.
+"""A Messages API on loopback that replays what it is given, with stalls, cuts and errors.
 
     replies = [Reply.error(529), Reply(stream).cut(events=3), Reply.text("Hello")]
     with ReplayServer(replies) as server:
@@ -7,7 +7,7 @@
     assert server.requests[-1].body["messages"] == ...
 
 A `Reply` says what to answer, and does no I/O. `ReplayServer` picks the reply for each
-`Request`, and a `Connection` carries it out.
+`Request`, and a `Connection` carries it out. A `Relay` asks another server instead.
 """
 
 from accumulator.serve.reply import Reply

@@ -1,4 +1,4 @@
-"""One client's socket. HTTP itself is h11's work."""
+"""One client's connection: as a state with no I/O, and on a socket. HTTP itself is h11's work."""
 
 import socket
 import time
@@ -8,12 +8,60 @@ from http.client import responses
 
 import h11
 
-from accumulator.serve.reply import Ending, Head, Step
+from accumulator.serve.reply import Action, Closing, Head
 from accumulator.serve.request import Request
 
+LOOPBACK = "127.0.0.1"
+BACKLOG = 4096
 MAX_REQUEST_BYTES = 32 * 1024 * 1024  # The API's own limit.
-_READ_BYTES = 64 * 1024
+READ_BYTES = 64 * 1024
+
 _LONGEST_WAIT = 3600.0  # A socket takes no endless timeout, so a longer pause waits again.
+
+
+class ServerSide:
+    """Turns a client's bytes into requests, and the parts of a reply into bytes."""
+
+    def __init__(self) -> None:
+        self._http = h11.Connection(h11.SERVER)
+        self._head: h11.Request | None = None
+        self._body = bytearray()
+        self.feed = self._http.receive_data
+
+    def next_request(self) -> Request | bytes:
+        """A whole request, or else what to send before more is fed, which is often nothing.
+
+        Raises `h11.RemoteProtocolError` if it is too large, or not HTTP.
+        """
+        while (event := self._http.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.Request):
+                self._head, self._body = event, bytearray()
+            elif isinstance(event, h11.Data):
+                # Read on past the limit: a client listens only once it has sent.
+                if len(self._body) <= MAX_REQUEST_BYTES:
+                    self._body += event.data
+            elif isinstance(event, h11.EndOfMessage) and self._head:
+                return _request(self._head, self._body)
+            else:
+                raise ConnectionAbortedError
+        if self._http.they_are_waiting_for_100_continue:
+            return self._http.send(h11.InformationalResponse(status_code=100, headers=[]))
+        return b""
+
+    def encode(self, part: Head | bytes) -> bytes:
+        if isinstance(part, bytes):
+            return self._http.send(h11.Data(data=part)) if part else b""
+        headers, reason = encoded(part.headers), responses.get(part.status, "")
+        return self._http.send(
+            h11.Response(status_code=part.status, headers=headers, reason=reason)
+        )
+
+    def finish(self) -> tuple[bytes, bool]:
+        """The reply's last bytes, and whether the connection can take another request."""
+        last = self._http.send(h11.EndOfMessage())
+        if is_reusable := self._http.our_state is self._http.their_state is h11.DONE:
+            self._http.start_next_cycle()
+        return last, is_reusable
 
 
 class Connection:
@@ -21,54 +69,28 @@ class Connection:
 
     def __init__(self, client: socket.socket) -> None:
         self._socket = client
-        self._http = h11.Connection(h11.SERVER)
+        self._side = ServerSide()
 
     def receive(self) -> Request:
-        """The next request. Raises `h11.RemoteProtocolError` if it is too large, or not HTTP."""
-        head = self._next_event()
-        if not isinstance(head, h11.Request):
-            raise ConnectionAbortedError
-        if self._http.they_are_waiting_for_100_continue:
-            self._send(h11.InformationalResponse(status_code=100, headers=[]))
-        raw = bytearray()
-        while isinstance(event := self._next_event(), h11.Data):
-            if len(raw) <= MAX_REQUEST_BYTES:  # Read on: a client listens only once it has sent.
-                raw += event.data
-        if len(raw) > MAX_REQUEST_BYTES:
-            raise h11.RemoteProtocolError("the request is larger than 32 MiB", 413)
-        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
-        return Request(
-            head.method.decode(), head.target.decode().split("?")[0], headers, bytes(raw)
-        )
+        while isinstance(found := self._side.next_request(), bytes):
+            self._socket.sendall(found)
+            self._side.feed(self._socket.recv(READ_BYTES))
+        return found
 
-    def send(self, steps: Iterable[Step]) -> bool:
+    def send(self, actions: Iterable[Action]) -> bool:
         """Carry out a reply. Returns whether the connection can take another request."""
-        for step in steps:
-            if isinstance(step, bytes):
-                if step:
-                    self._send(h11.Data(data=step))
-            elif isinstance(step, Head):
-                headers, reason = list(step.headers.items()), responses.get(step.status, "")
-                self._send(h11.Response(status_code=step.status, headers=headers, reason=reason))
-            elif isinstance(step, float):
-                self._pause(step)
-            elif step is Ending.HANG_UP:
+        for action in actions:
+            if isinstance(action, (bytes, Head)):
+                self._socket.sendall(self._side.encode(action))
+            elif isinstance(action, float):
+                self._pause(action)
+            elif action is Closing.HANG_UP:
                 return False
             else:
                 break
-        self._send(h11.EndOfMessage())
-        if self._http.our_state is not h11.DONE:
-            return False
-        self._http.start_next_cycle()
-        return True
-
-    def _next_event(self) -> object:
-        while (event := self._http.next_event()) is h11.NEED_DATA:
-            self._http.receive_data(self._socket.recv(_READ_BYTES))
-        return event
-
-    def _send(self, event: h11.Event) -> None:
-        self._socket.sendall(self._http.send(event) or b"")
+        last, is_reusable = self._side.finish()
+        self._socket.sendall(last)
+        return is_reusable
 
     def _pause(self, seconds: float) -> None:
         """Wait by listening, so that a client that leaves ends the pause."""
@@ -76,7 +98,26 @@ class Connection:
         while (left := deadline - time.monotonic()) > 0:
             self._socket.settimeout(min(left, _LONGEST_WAIT))
             with suppress(TimeoutError):
-                if not (data := self._socket.recv(_READ_BYTES)):
+                if not (data := self._socket.recv(READ_BYTES)):
                     raise ConnectionAbortedError
-                self._http.receive_data(data)
+                self._side.feed(data)
             self._socket.settimeout(None)
+
+
+def decoded(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:
+    """Latin-1 keeps each byte of a header."""
+    return [(name.decode(), value.decode("latin-1")) for name, value in headers]
+
+
+def encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode("latin-1")) for name, value in headers]
+
+
+def _request(head: h11.Request, body: bytearray) -> Request:
+    if len(body) > MAX_REQUEST_BYTES:
+        raise h11.RemoteProtocolError("the request is larger than 32 MiB", 413)
+    headers: dict[str, str] = {}
+    for name, value in decoded(head.headers):
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    path, _, query = head.target.decode().partition("?")
+    return Request(head.method.decode(), path, headers, bytes(body), query=query)

@@ -21,23 +21,23 @@ from accumulator.wire.base import slices
 _EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2,}")
 
 
-class Ending(Enum):
+class Closing(Enum):
     HANG_UP = "close the connection"
     FINISH = "end the HTTP response properly"
 
 
 class Head(NamedTuple):
     status: int
-    headers: dict[str, str]
+    headers: list[tuple[str, str]]  # Names are in lower case.
 
 
-Step = Head | bytes | float | Ending  # A float is a pause, in seconds.
+Action = Head | bytes | float | Closing  # A float is a pause, in seconds.
 
 
-class _Fault(NamedTuple):
+class _Disruption(NamedTuple):
     events: int | None
     offset: int | None
-    effect: float | Ending | dict[str, Any]  # A pause, an ending, or an error object.
+    effect: float | Closing | dict[str, Any]  # A pause, a closing, or an error object.
 
 
 class Reply:
@@ -51,8 +51,8 @@ class Reply:
 
         Reply(stream).drip(0.01).cut(events=5)
 
-    A fault comes after so many `events` or `bytes`; a negative number counts from the end.
-    Unstreamed, there are no events: a fault placed by `events` comes before the headers.
+    A disruption comes after so many `events` or `bytes`; a negative number counts from the end.
+    Unstreamed, there are no events: a disruption placed by `events` comes before the headers.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Reply:
         self._stream: bytes | None = None
         self._body = body
         self._pace: tuple[float, int | None] | None = None
-        self._faults: tuple[_Fault, ...] = ()
+        self._disruptions: tuple[_Disruption, ...] = ()
         if isinstance(source, Path):
             source = replayable(source.read_bytes())
         if isinstance(source, Mapping) and body is not None:
@@ -122,35 +122,39 @@ class Reply:
         self, seconds: float = inf, *, events: int | None = None, bytes: int | None = None
     ) -> "Reply":
         """Fall silent for `seconds` and then go on; by default, until the client leaves."""
-        return self._with(_Fault(events, bytes, float(seconds)))
+        return self._with(_Disruption(events, bytes, float(seconds)))
 
     def cut(
         self, *, events: int | None = None, bytes: int | None = None, cleanly: bool = False
     ) -> "Reply":
         """Drop the connection, or `cleanly` end the response as if all had been sent."""
-        return self._with(_Fault(events, bytes, Ending.FINISH if cleanly else Ending.HANG_UP))
+        return self._with(
+            _Disruption(events, bytes, Closing.FINISH if cleanly else Closing.HANG_UP)
+        )
 
     def fail(self, type: str = "overloaded_error", message: str = "", *, events: int) -> "Reply":
         """End with an `error` event. Unstreamed, answer with the status of that error."""
-        return self._with(_Fault(events, None, error_object(type, message)))
+        return self._with(_Disruption(events, None, error_object(type, message)))
 
-    def steps(self, is_streamed: bool) -> Iterator[Step]:
-        """What the server does, in order. It stops at the first `Ending`."""
+    def actions(self, is_streamed: bool) -> Iterator[Action]:
+        """What the server does, in order. It stops at the first `Closing`."""
         if is_streamed and self.status == 200:
             if self._stream is None:
                 self._stream = to_sse(to_events(self._body or {}))
             yield self._head("text/event-stream; charset=utf-8")
-            yield from self._payload(self._stream, self._faults)
+            yield from self._payload(self._stream, self._disruptions)
             return
-        for fault in sorted((f for f in self._faults if f.offset is None), key=_event_order):
-            if isinstance(fault.effect, dict):
-                yield from _failure(fault.effect)
+        for disruption in sorted(
+            (f for f in self._disruptions if f.offset is None), key=_event_order
+        ):
+            if isinstance(disruption.effect, dict):
+                yield from _failure(disruption.effect)
             else:
-                yield Ending.HANG_UP if fault.effect is Ending.FINISH else fault.effect
+                yield Closing.HANG_UP if disruption.effect is Closing.FINISH else disruption.effect
         try:
             data = self._unstreamed()
         except IncompleteStream:
-            yield Ending.HANG_UP
+            yield Closing.HANG_UP
         except FailedStream as failure:
             yield from _failure(failure.error)
         except InvalidStream as failure:
@@ -159,17 +163,17 @@ class Reply:
             )
         else:
             yield self._head("application/json")
-            yield from self._payload(data, [f for f in self._faults if f.offset is not None])
+            yield from self._payload(data, [f for f in self._disruptions if f.offset is not None])
 
-    def _with(self, fault: _Fault) -> "Reply":
-        if (fault.events is None) == (fault.offset is None):
-            raise TypeError("say where the fault comes, with either events= or bytes=")
+    def _with(self, disruption: _Disruption) -> "Reply":
+        if (disruption.events is None) == (disruption.offset is None):
+            raise TypeError("say where the disruption comes, with either events= or bytes=")
         reply = copy(self)
-        reply._faults += (fault,)
+        reply._disruptions += (disruption,)
         return reply
 
     def _head(self, content_type: str) -> Head:
-        return Head(self.status, {"content-type": content_type} | self._headers)
+        return Head(self.status, list(({"content-type": content_type} | self._headers).items()))
 
     def _unstreamed(self) -> bytes:
         if self._body is None:
@@ -178,20 +182,20 @@ class Reply:
             self._body = accumulate(self._stream or b"")
         return encode_json(self._body)
 
-    def _payload(self, data: bytes, faults: Iterable[_Fault]) -> Iterator[Step]:
+    def _payload(self, data: bytes, disruptions: Iterable[_Disruption]) -> Iterator[Action]:
         sent = 0
-        placed = [(_offset(fault, data), fault.effect) for fault in faults]
+        placed = [(_offset(disruption, data), disruption.effect) for disruption in disruptions]
         for offset, effect in sorted(placed, key=lambda place: place[0]):
             yield from self._paced(data[sent:offset])
             sent = offset
             if isinstance(effect, dict):
                 yield to_sse([error_body(effect)])
-                effect = Ending.FINISH
+                effect = Closing.FINISH
             yield effect
         yield from self._paced(data[sent:])
-        yield Ending.FINISH
+        yield Closing.FINISH
 
-    def _paced(self, data: bytes) -> Iterator[Step]:
+    def _paced(self, data: bytes) -> Iterator[Action]:
         if self._pace is None:
             yield data
             return
@@ -208,15 +212,15 @@ def _events(stream: bytes) -> list[bytes]:
     return [stream[start:end] for start, end in bounds if start < end]
 
 
-def _offset(fault: _Fault, data: bytes) -> int:
-    if fault.events is None:
-        return len(data[: fault.offset])
-    return sum(map(len, _events(data)[: fault.events]))
+def _offset(disruption: _Disruption, data: bytes) -> int:
+    if disruption.events is None:
+        return len(data[: disruption.offset])
+    return sum(map(len, _events(data)[: disruption.events]))
 
 
-def _event_order(fault: _Fault) -> tuple[bool, int]:
-    return (fault.events or 0) < 0, fault.events or 0
+def _event_order(disruption: _Disruption) -> tuple[bool, int]:
+    return (disruption.events or 0) < 0, disruption.events or 0
 
 
-def _failure(error: dict[str, Any]) -> Iterator[Step]:
-    return Reply(error_body(error), status=status_of(error)).steps(is_streamed=False)
+def _failure(error: dict[str, Any]) -> Iterator[Action]:
+    return Reply(error_body(error), status=status_of(error)).actions(is_streamed=False)

@@ -1,11 +1,11 @@
-"""A request, as the replay server got it."""
+"""A request, as a server on loopback got it."""
 
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from accumulator.wire.document import parse_document
 
@@ -31,6 +31,11 @@ class Request:
     headers: dict[str, str] = field(repr=False)  # They hold the client's key.
     raw: bytes
     abandoned: Event = field(default_factory=Event, repr=False, compare=False)
+    query: str = field(default="", repr=False)  # It may hold a key too.
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
 
     @cached_property
     def body(self) -> dict[str, Any]:
@@ -55,3 +60,20 @@ class Request:
     @property
     def counts_tokens(self) -> bool:
         return self.path.endswith(("/count_tokens", "/count-tokens", "/count-tokens:rawPredict"))
+
+
+def api_root(url: str) -> str:
+    """A server's base URL, without the endpoint that users often paste along.
+
+    Raises a ValueError, which does not repeat the URL, since that may hold a key.
+    """
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or not re.fullmatch("[!-~]+", url):
+        raise ValueError("the URL must look like http://HOST:PORT or https://HOST")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("the URL takes no user, password or query; send a key in a header")
+    return url.rstrip("/").removesuffix("/v1/messages").removesuffix("/v1")

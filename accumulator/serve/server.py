@@ -10,15 +10,12 @@ from typing import Any
 
 import h11
 
-from accumulator.serve.connection import Connection
-from accumulator.serve.reply import Ending, Reply, Step
+from accumulator.serve.connection import BACKLOG, LOOPBACK, Connection
+from accumulator.serve.reply import Action, Closing, Reply
 from accumulator.serve.request import Request
 
 ReplyLike = Reply | bytes | str | Path | Mapping[str, Any]
 Replies = ReplyLike | Iterable[ReplyLike] | Callable[[Request], ReplyLike]
-
-_LOOPBACK = "127.0.0.1"
-_BACKLOG = 4096
 
 
 def estimate_tokens(request: Request) -> int:
@@ -69,14 +66,14 @@ class ReplayServer:
     def base_url(self) -> str:
         if not self.port:
             raise RuntimeError("the server has no address yet: use it in a `with` block")
-        return f"http://{_LOOPBACK}:{self.port}"
+        return f"http://{LOOPBACK}:{self.port}"
 
     def add(self, *replies: ReplyLike) -> None:
         """Queue replies for the next requests, ahead of a function or a standing reply."""
         self._queue.extend(map(_as_reply, replies))
 
     def __enter__(self) -> "ReplayServer":
-        self._listener = socket.create_server((_LOOPBACK, self.port), backlog=_BACKLOG)
+        self._listener = socket.create_server((LOOPBACK, self.port), backlog=BACKLOG)
         self.port = self._listener.getsockname()[1]
         self._is_serving = True
         self._acceptor = Thread(target=self._accept, name="ReplayServer", daemon=True)
@@ -85,7 +82,7 @@ class ReplayServer:
 
     def __exit__(self, *exception: object) -> None:
         self._is_serving = False
-        socket.create_connection((_LOOPBACK, self.port)).close()  # This wakes `accept`.
+        socket.create_connection((LOOPBACK, self.port)).close()  # This wakes `accept`.
         self._acceptor.join()
         self._listener.close()
         with self._lock:
@@ -122,25 +119,25 @@ class ReplayServer:
         try:
             request = connection.receive()
         except h11.RemoteProtocolError as error:
-            connection.send(Reply.error(error.error_status_hint, str(error)).steps(False))
+            connection.send(Reply.error(error.error_status_hint, str(error)).actions(False))
             return False
         self.requests.append(request)
         try:
-            steps = self._steps(request)
+            actions = self._actions(request)
         except BaseException as error:  # `pytest.fail` raises no Exception.
             self._failure = self._failure or error
             no_retry = {"x-should-retry": "false"}
-            steps = list(Reply.error(500, repr(error), headers=no_retry).steps(False))
+            actions = list(Reply.error(500, repr(error), headers=no_retry).actions(False))
         if request.method == "HEAD":
-            steps = [steps[0], Ending.FINISH]
+            actions = [actions[0], Closing.FINISH]
         try:
-            return connection.send(steps)
+            return connection.send(actions)
         except OSError:
             if self._is_serving:
                 request.abandoned.set()
             raise
 
-    def _steps(self, request: Request) -> list[Step]:
+    def _actions(self, request: Request) -> list[Action]:
         is_streamed = False
         if refusal := _refusal(request):
             reply = refusal
@@ -153,7 +150,7 @@ class ReplayServer:
             reply, is_streamed = _as_reply(queued or self._respond(request)), request.is_streamed
         if self._on_reply:
             self._on_reply(request, reply)
-        return list(reply.steps(is_streamed))
+        return list(reply.actions(is_streamed))
 
 
 def _as_reply(reply: ReplyLike) -> Reply:

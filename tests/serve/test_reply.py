@@ -7,7 +7,7 @@ import pytest
 
 from accumulator import StreamError, accumulate
 from accumulator.serve import Reply
-from accumulator.serve.reply import Ending, Head
+from accumulator.serve.reply import Closing, Head
 from tests.support import end, error, message, sse, start, text
 
 EVENTS = [start(), *text(0, "Hel", "lo"), *end()]
@@ -18,19 +18,19 @@ BODY = message({"type": "text", "text": "Hello"})
 def played(reply, is_streamed=True):
     """The status, the chunks and pauses, and the ending."""
     status, sent = None, []
-    for step in reply.steps(is_streamed):
-        if isinstance(step, Ending):
-            return status, sent, step
-        if isinstance(step, Head):
-            status = step.status
-        elif step:
-            sent.append(step)
+    for action in reply.actions(is_streamed):
+        if isinstance(action, Closing):
+            return status, sent, action
+        if isinstance(action, Head):
+            status = action.status
+        elif action:
+            sent.append(action)
     raise AssertionError("the reply has no ending")
 
 
 @pytest.mark.parametrize("stream", [STREAM, b"\xef\xbb\xbfdata: {\r\xff", STREAM[:-9]])
 def test_a_stream_keeps_its_bytes_even_if_broken(stream):
-    assert played(Reply(stream)) == (200, [stream], Ending.FINISH)
+    assert played(Reply(stream)) == (200, [stream], Closing.FINISH)
 
 
 @pytest.mark.parametrize("source", [STREAM, STREAM.decode(), EVENTS, BODY])
@@ -46,9 +46,9 @@ def test_a_given_body_is_sent_in_place_of_the_fold():
 @pytest.mark.parametrize(
     ("stream", "status", "ending"),
     [
-        (sse(EVENTS[:3]), None, Ending.HANG_UP),
-        (sse([start(), error("rate_limit_error")]), 429, Ending.FINISH),
-        (sse(EVENTS[1:]), 500, Ending.FINISH),
+        (sse(EVENTS[:3]), None, Closing.HANG_UP),
+        (sse([start(), error("rate_limit_error")]), 429, Closing.FINISH),
+        (sse(EVENTS[1:]), 500, Closing.FINISH),
     ],
 )
 def test_a_bad_stream_is_no_success_unstreamed(stream, status, ending):
@@ -60,11 +60,11 @@ def test_a_bad_stream_is_no_success_unstreamed(stream, status, ending):
 def test_a_cut_comes_after_whole_events(count, line_end):
     _, sent, ending = played(Reply(STREAM.replace(b"\n", line_end)).cut(events=count))
     assert b"".join(sent) == sse(EVENTS[:count]).replace(b"\n", line_end)
-    assert ending is Ending.HANG_UP
+    assert ending is Closing.HANG_UP
 
 
 def test_a_clean_cut_inside_an_event():
-    assert played(Reply(STREAM).cut(bytes=30, cleanly=True)) == (200, [STREAM[:30]], Ending.FINISH)
+    assert played(Reply(STREAM).cut(bytes=30, cleanly=True)) == (200, [STREAM[:30]], Closing.FINISH)
 
 
 def test_faults_come_in_the_order_of_their_places():
@@ -76,22 +76,22 @@ def test_faults_come_in_the_order_of_their_places():
 
 def test_unstreamed_faults():
     reply = Reply(STREAM)
-    assert played(reply.cut(events=2, cleanly=True), False) == (None, [], Ending.HANG_UP)
-    assert played(reply.cut(bytes=5), False) == (200, [b'{"id"'], Ending.HANG_UP)
+    assert played(reply.cut(events=2, cleanly=True), False) == (None, [], Closing.HANG_UP)
+    assert played(reply.cut(bytes=5), False) == (200, [b'{"id"'], Closing.HANG_UP)
     assert played(reply.fail(events=2), False)[0] == 529
-    assert next(reply.stall(events=2).steps(False)) == inf
+    assert next(reply.stall(events=2).actions(False)) == inf
 
 
 def test_a_drip_goes_by_events_or_by_bytes():
     _, sent, _ = played(Reply(STREAM).drip(0.5))
-    assert sent == [step for event in EVENTS for step in (sse([event]), 0.5)]
+    assert sent == [action for event in EVENTS for action in (sse([event]), 0.5)]
     assert played(Reply(b"abcde").drip(bytes=2))[1] == [b"ab", b"cd", b"e"]
 
 
 def test_a_fault_leaves_the_original_alone():
     reply = Reply(STREAM)
     reply.drip(1).cut(events=1)
-    assert played(reply) == (200, [STREAM], Ending.FINISH)
+    assert played(reply) == (200, [STREAM], Closing.FINISH)
 
 
 @pytest.mark.parametrize("place", [{}, {"events": 1, "bytes": 1}])
@@ -156,5 +156,5 @@ def test_a_body_may_be_streamed_while_another_is_sent_unstreamed():
 
 
 def test_a_header_may_be_a_number():
-    head = next(Reply.error(429, headers={"retry-after": 1}).steps(is_streamed=False))
-    assert head.headers["retry-after"] == "1"
+    head = next(Reply.error(429, headers={"retry-after": 1}).actions(is_streamed=False))
+    assert dict(head.headers)["retry-after"] == "1"

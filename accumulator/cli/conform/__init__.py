@@ -1,7 +1,6 @@
 """`accumulator conform`"""
 
 import random
-import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import click
 from accumulator.cli.common import FOUND_FAULT, Failure, json_option, say_json, write_text
 from accumulator.cli.conform.options import Options, check_call
 from accumulator.cli.conform.running import run_adapters
+from accumulator.cli.signals import exit_on_sigterm
 from accumulator.conformance.adapter import TIMEOUT
 from accumulator.conformance.cases import CaseError
 from accumulator.conformance.peers import PEERS, PeerUnavailable
@@ -102,13 +102,11 @@ def command(**values: Any) -> None:
     options = Options(**values)
     check_call(options)
     # An adapter is in a process group of its own, so it must be ended on the way out.
-    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
-        runs = run_adapters(options)
+        with exit_on_sigterm():
+            runs = run_adapters(options)
     except (CaseError, PeerUnavailable) as error:
         raise Failure(str(error)) from error
-    finally:
-        signal.signal(signal.SIGTERM, before)
     if options.as_json:
         say_json(json_report(runs) | ({"seed": options.seed} if options.fuzz else {}))
     for file, report in (options.junit, junit_report), (options.html, html_report):

@@ -2,17 +2,22 @@
 
 import json
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import count
+from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from accumulator.cli.common import Failure, header_option, say
 from accumulator.cli.serve.log import log_request
 from accumulator.cli.serve.replies import bundled_replies, replies_in
+from accumulator.cli.serve.traffic import report
+from accumulator.cli.signals import exit_on_sigterm
 from accumulator.serve import ReplayServer, Reply, Request
+from accumulator.serve.relay import Exchange, Relay
 
 _ERROR_TYPE = "overloaded_error"
 _SECONDS = click.FloatRange(min=0)
@@ -38,17 +43,26 @@ _SECONDS = click.FloatRange(min=0)
 @click.option("--error-type", metavar="TYPE", help=f"Of that event.  [default: {_ERROR_TYPE}]")
 @click.option("--status", type=click.IntRange(400, 599), metavar="N", help="Answer with an error.")
 @header_option("Send this header with --status, such as retry-after.")
-@click.option("--times", type=click.IntRange(min=1), metavar="N", help="Fault only N requests.")
+@click.option("--times", type=click.IntRange(min=1), metavar="N", help="Disrupt only N requests.")
+@click.option("--upstream", metavar="URL", help="Pass each request to this server, and check it.")
+@click.option(
+    "--record",
+    metavar="DIR",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    help="Save each exchange with the upstream here, without keys.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print each request as a line of JSON.")
 def command(
     files: tuple[str, ...],
     port: int,
     is_listing: bool,
     times: int | None,
+    upstream: str | None,
+    record: Path | None,
     as_json: bool,
-    **faults: Any,
+    **disruptions: Any,
 ) -> None:
-    """Replay streams as a Messages API on loopback.
+    """Replay streams as a Messages API on loopback, or watch a real one.
 
     FILES are streams, bodies, or directories of streams or of recorded pairs; by default,
     the bundled fixtures. A request picks one by giving its name as the model, or at the end
@@ -56,12 +70,22 @@ def command(
     served in turn. Each is sent streamed or unstreamed, as the request asks. It runs
     until it is interrupted.
 
+    With --upstream it replays nothing. It passes each request on and each byte back, and
+    prints what `check` finds in each stream.
+
     \b
     Example:
       accumulator serve reply.sse --status 529 --times 2 &
       ANTHROPIC_BASE_URL=http://127.0.0.1:8787 python app.py
+      accumulator serve --upstream https://api.anthropic.com --record traffic
     """
-    _refuse_idle_options(faults, times)
+    _refuse_idle_options(disruptions, times)
+    if upstream is not None:
+        if files or is_listing or _given(disruptions):
+            raise click.UsageError("--upstream replays nothing, so it takes no file or disruption")
+        _relay(upstream, port, record, as_json)
+    if record:
+        raise click.UsageError("--record needs --upstream URL")
     catalog = replies_in(files) if files else bundled_replies()
     if is_listing:
         say(json.dumps(catalog.names) if as_json else "\n".join(catalog.names))
@@ -71,7 +95,9 @@ def command(
 
     def respond(request: Request) -> Reply:
         chosen[id(request)], reply = catalog.choose(request)
-        return _faulty(reply, **faults) if times is None or next(numbers) <= times else reply
+        return (
+            _disrupted(reply, **disruptions) if times is None or next(numbers) <= times else reply
+        )
 
     def show(request: Request, reply: Reply) -> None:
         with lock, suppress(BrokenPipeError):  # A caller may read the address and no more.
@@ -79,30 +105,58 @@ def command(
             log_request(request, reply, chosen.pop(id(request), None), as_json)
 
     server = ReplayServer(respond, port=port, on_reply=show)
+    _serve(server, as_json)
+
+
+def _relay(upstream: str, port: int, folder: Path | None, as_json: bool) -> NoReturn:
+    def show(exchange: Exchange) -> None:
+        with suppress(BrokenPipeError):
+            report(exchange, relay.upstream, folder, as_json)
+
+    def show_later(exchange: Exchange) -> None:
+        reporter.submit(show, exchange).add_done_callback(Future.result)  # It logs any exception.
+
+    # No client waits for a check or a disk, and what is under way at the end is still saved.
+    with ThreadPoolExecutor(1) as reporter, exit_on_sigterm():
+        try:
+            relay = Relay(upstream, show_later, port=port)
+        except ValueError as error:
+            raise Failure(f"--upstream: {error}") from error
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+        _serve(relay, as_json)
+
+
+def _serve(server: ReplayServer | Relay, as_json: bool) -> NoReturn:
     with ExitStack() as stack:
         try:
-            url = stack.enter_context(server).base_url
+            stack.enter_context(server)
         except OSError as error:
             raise Failure(f"{error.strerror}; choose another --port, or 0 for any") from error
+        url = server.base_url
         say(json.dumps({"base_url": url}) if as_json else f"Serving at {url}")
         while True:
-            time.sleep(3600)
+            time.sleep(0.2)  # A signal that reaches another thread is seen only between sleeps.
 
 
-def _refuse_idle_options(faults: dict[str, Any], times: int | None) -> None:
-    """A fault that is asked for and never comes would let a client's test pass."""
-    given = {name for name, value in faults.items() if value not in (None, {})}
+def _given(disruptions: dict[str, Any]) -> set[str]:
+    return {name for name, value in disruptions.items() if value not in (None, {})}
+
+
+def _refuse_idle_options(disruptions: dict[str, Any], times: int | None) -> None:
+    """A disruption that is asked for and never comes would let a client's test pass."""
+    given = _given(disruptions)
     if "headers" in given and "status" not in given:
         raise click.UsageError("--header needs --status")
     if "error_type" in given and "error_after" not in given:
         raise click.UsageError("--error-type needs --error-after")
     if "status" in given and given - {"status", "headers"}:
-        raise click.UsageError("--status sends no stream, so it takes no other fault")
+        raise click.UsageError("--status sends no stream, so it takes no other disruption")
     if times is not None and not given:
-        raise click.UsageError("--times needs a fault, such as --status")
+        raise click.UsageError("--times needs a disruption, such as --status")
 
 
-def _faulty(
+def _disrupted(
     reply: Reply,
     *,
     drip: float | None,

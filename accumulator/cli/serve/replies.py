@@ -50,7 +50,7 @@ def replies_in(files: tuple[str, ...]) -> Catalog:
 def _reply(file: str) -> Reply:
     try:
         reply = Reply(replayable(read_bytes(file)))
-        list(reply.steps(is_streamed=True))  # A body that cannot be streamed is refused now.
+        list(reply.actions(is_streamed=True))  # A body that cannot be streamed is refused now.
     except (StreamError, ValueError) as error:
         raise Failure(f"{file}: {error}") from error
     return reply
