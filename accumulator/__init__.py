@@ -12,8 +12,8 @@ from accumulator.fold.shapes import ContentBlock, Event, Message, Usage
 from accumulator.live import Chunk, chunks, chunks_async, text_stream, text_stream_async
 from accumulator.reading import accumulate, accumulate_all, accumulate_async
 from accumulator.reading.check import Finding, check
+from accumulator.sources.sdk import to_sdk_message
 from accumulator.to_events import to_events
-from accumulator.wire.sdk import to_sdk_message
 
 __all__ = [
     "Chunk",

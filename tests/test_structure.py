@@ -7,6 +7,7 @@ from importlib import import_module
 import click
 import pytest
 
+from accumulator import MessageAccumulator
 from accumulator.cli import main
 from tests.support import ROOT
 
@@ -56,3 +57,18 @@ def test_every_command_has_an_example_and_its_options_are_in_the_docs(command):
     assert "Example" in command.help
     options = [name for option in command.params for name in option.opts if name.startswith("--")]
     assert [name for name in options if name not in DOCS] == []
+
+
+def test_the_fold_keeps_its_state_to_itself():
+    page = (ROOT / "docs/fold.md").read_text("utf-8").partition("## Event by event")[2]
+    table = page.partition("| Member |")[2].partition("\n\n")[0]
+    first_cells = "".join(re.findall(r"(?m)^\|([^|]*)\|", table))
+    members = dir(MessageAccumulator())
+    public = {name for name in members if not name.startswith("_")}
+    assert public == set(re.findall(r"`(\w+)", first_cells))
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("fold/*.py")):
+        assert not re.search(r"fold(\.| import )_", path.read_text("utf-8")), path
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            is_private = isinstance(node, ast.Attribute) and node.attr in set(members) - public
+            if is_private and not node.attr.startswith("__"):
+                assert ast.unparse(node.value) == "self", f"{path}:{node.lineno}"

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
-from accumulator.fold.values import MAX_DEPTH
+from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
 from accumulator.live import printable
 from accumulator.wire import MAX_EVENT_BYTES
 from accumulator.wire.document import parse_document
@@ -98,6 +98,7 @@ def header_option(help_text: str) -> Callable[[F], F]:
 
 def limit_options(command: F) -> F:
     for name, default, help_text in (
+        ("--max-message-bytes", MAX_MESSAGE_BYTES, "Refuse a larger message."),
         ("--max-event-bytes", MAX_EVENT_BYTES, "Refuse a larger event."),
         ("--max-depth", MAX_DEPTH, "Refuse JSON that is nested more deeply."),
     ):

@@ -23,6 +23,7 @@ from accumulator.explain.record import Step, Trace
 from accumulator.explain.sentences import SENTENCES
 from accumulator.explain.terminal import report
 from accumulator.explain.trace import trace
+from accumulator.reading.reader import Reader
 
 
 @click.command("explain")
@@ -45,7 +46,7 @@ def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
     if out and "-" not in (file, out) and Path(out).exists() and Path(out).samefile(file):
         raise Failure(f"{out}: the page would overwrite the stream")
     gc.set_threshold(100_000)  # A record only grows; to search it for cycles doubles the time.
-    record = trace(source_of(file), **limits)
+    record = trace(source_of(file), Reader(strict=False, **limits))
     if out is not None:
         write_text(out, page(record, "standard input" if file == "-" else Path(file).name))
     if as_json:

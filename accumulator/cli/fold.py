@@ -5,6 +5,7 @@ import click
 from accumulator import StreamError, accumulate, accumulate_all
 from accumulator.cli.common import limit_options, say_json, source_of
 from accumulator.cli.live_display import show_live
+from accumulator.reading.reader import Reader
 
 
 @click.command("fold")
@@ -37,8 +38,10 @@ def command(
         if is_log:
             for body in accumulate_all(source, strict=strict, **limits):
                 say_json(body, one_line=True)
+        elif live:
+            say_json(show_live(source, Reader(strict=strict, **limits)))
         else:
-            say_json((show_live if live else accumulate)(source, strict=strict, **limits))
+            say_json(accumulate(source, strict=strict, **limits))
     except StreamError as error:
         if partial and error.partial is not None:
             say_json(error.partial, one_line=is_log)

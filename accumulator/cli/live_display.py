@@ -4,35 +4,36 @@ The display only ever appends, so it scrolls like any other output and can be pi
 """
 
 import json
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import click
 
+from accumulator.fold.effects import ValuePath
 from accumulator.fold.shapes import Message
 from accumulator.live import Chunk, LiveReader, ToolCallPreviewChunk, printable
-from accumulator.live.growth import ValuePath
 from accumulator.live.terminal import one_line, path_text
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import Source, pieces
+from accumulator.sources import Source, read_all
 
 _INDENT = "  "
 
 
-def show_live(source: Source, **options: Any) -> Message:
+def show_live(source: Source, reader: Reader) -> Message:
     """Like `accumulate`, showing the response on standard error as it arrives."""
-    live, display = LiveReader(Reader(**options), server_previews=True), _Display()
+    live, display = LiveReader(reader, server_previews=True), _Display()
+
+    def show(piece: Any) -> None:
+        for chunk in live.step(piece):
+            display.show(chunk)
+        display.flush()
+
     try:
-        with closing(pieces(source)) as stream:
-            for piece in stream:
-                for chunk in live.step(piece):
-                    display.show(chunk)
-                display.flush()
+        read_all(source, reader, show)
     finally:
         display.end_line()
         display.flush()
-    return live.reader.finish()
+    return reader.finish()
 
 
 @dataclass

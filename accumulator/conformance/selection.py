@@ -1,12 +1,12 @@
 """Which cases to run, and which are known to fail."""
 
-import json
 from collections.abc import Collection, Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from accumulator.conformance.cases import Case, CaseError
+from accumulator.wire.document import to_text
 
 
 class Patterns:
@@ -58,7 +58,7 @@ class KnownFailures(Patterns):
     @classmethod
     def parse(cls, data: bytes, source: str | Path) -> "KnownFailures":
         try:
-            return cls(data.decode(json.detect_encoding(data)).splitlines())
+            return cls(to_text(data, "strict").splitlines())
         except UnicodeError as error:
             raise CaseError(f"{source}: save the list as UTF-8: {error}") from error
 

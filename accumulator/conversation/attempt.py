@@ -14,7 +14,7 @@ from accumulator.history import Recording
 from accumulator.history.sending.schema import SERVER_CALLS, SERVER_RESULTS
 from accumulator.history.turn import as_blocks
 from accumulator.live import Chunk, LiveReader
-from accumulator.wire.sources import End
+from accumulator.sources import End
 
 _MAX_DELAY = 8.0
 _PASSING_ERRORS = (
@@ -73,7 +73,9 @@ class Attempt:
     def _may_have_had_effects(self) -> bool:
         if not self.request["stream"] and _offers_server_tools(self.request):
             return True  # Nothing shows what the server did.
-        seen = {block.type for block in self.recording.accumulator.blocks}
+        partial: Any = self.recording.accumulator.snapshot() or {}
+        blocks = [*(partial.get("content") or ()), *(partial.get("incomplete_content") or ())]
+        seen = {block["type"].removeprefix("incomplete_") for block in blocks}
         return bool(seen & (SERVER_CALLS | SERVER_RESULTS)) or _continues_server_call(self.request)
 
 

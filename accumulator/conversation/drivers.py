@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from contextvars import copy_context
 from inspect import isawaitable
 from typing import Any, cast
@@ -15,7 +15,7 @@ from accumulator.conversation.loop import Loop
 from accumulator.conversation.steps import Call, Raised, Show, Sleep, Steps, advance
 from accumulator.fold.shapes import Message
 from accumulator.live import Chunk
-from accumulator.wire.sources import pieces, pieces_async
+from accumulator.sources import read, read_async
 
 _STILL_RUNNING = "another call of this conversation is still running"
 _TAKEN_OVER = "a later call of this conversation interrupted this one"
@@ -81,11 +81,9 @@ class Conversation(BaseConversation):
                     with (
                         history.recording(name, expect=step.expect) as recording,
                         step.send() as response,
-                        closing(pieces(response)) as stream,
                     ):
                         step.begin(recording, response)
-                        for piece in stream:
-                            yield from step.read(piece)
+                        yield from read(response, recording, step.read)
                     outcome = recording.turn
             except Exception as error:
                 outcome = Raised(error)
@@ -146,12 +144,11 @@ class AsyncConversation(BaseConversation):
                     async with (
                         history.recording(name, expect=step.expect) as recording,
                         step.send() as response,
-                        aclosing(pieces_async(response)) as stream,
+                        aclosing(read_async(response, recording, step.read)) as chunks,
                     ):
                         step.begin(recording, response)
-                        async for piece in stream:
-                            for chunk in step.read(piece):
-                                yield chunk
+                        async for chunk in chunks:
+                            yield chunk
                     outcome = recording.turn
             except Exception as error:
                 outcome = Raised(error)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from accumulator.extras import needs_recent_sdk
+
 if TYPE_CHECKING:
     from anthropic import Anthropic
 
@@ -38,8 +40,9 @@ def connect(
     default server alone. Another gets `api_key`, or none. Raises a ValueError for a URL,
     a key or a header that cannot be sent.
     """
-    import anthropic
-    import httpx2
+    with needs_recent_sdk("the equivalence harness"):
+        import anthropic
+        import httpx2
 
     base_url = base_url or environment_url()
     sent: dict[str, Any] = {}

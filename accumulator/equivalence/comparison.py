@@ -1,7 +1,6 @@
 """The verdict on one stream and its body."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ from accumulator.equivalence.masks import unmasked_differences
 from accumulator.equivalence.shape import settled_differences
 from accumulator.fold.errors import StreamError
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import Source, pieces
+from accumulator.sources import Source
 
 
 @dataclass
@@ -63,10 +62,7 @@ def compare(
     unstable = [] if earlier is None else unmasked_differences(earlier, body)[0]
     reader = Reader()
     try:
-        with closing(pieces(stream)) as source:
-            for piece in source:
-                reader.feed(piece)
-        folded = reader.finish()
+        folded = reader.read(stream)
     except StreamError as fault:
         return Comparison(fault=fault, unstable=unstable)
     found, masked = unmasked_differences(body, folded)

@@ -16,8 +16,8 @@ from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
 from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
 from accumulator.serve.errors import error_body, type_of
+from accumulator.sources import pieces
 from accumulator.wire.document import parse_document
-from accumulator.wire.sources import pieces
 
 if TYPE_CHECKING:
     from anthropic import Anthropic

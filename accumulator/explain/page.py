@@ -10,8 +10,7 @@ from typing import Any
 
 import msgspec
 
-from accumulator.explain.changes import Change
-from accumulator.explain.record import Step, Trace
+from accumulator.explain.record import Edit, Step, Trace
 from accumulator.explain.sentences import SENTENCES
 from accumulator.fold.values import encode_json
 
@@ -54,7 +53,7 @@ def _step(step: Step, keys: dict[str, int]) -> dict[str, Any]:
     }
 
 
-def _change(change: Change, keys: dict[str, int]) -> list[Any]:
+def _change(change: Edit, keys: dict[str, int]) -> list[Any]:
     """A key may be long and in thousands of paths, so a path holds `[its place in keys]`."""
     path = [[keys.setdefault(at, len(keys))] if isinstance(at, str) else at for at in change.path]
     return [change.op, path, _exact(change.value)]

@@ -1,16 +1,25 @@
 """The record of one fold: a step for each event, and a span for each block."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from accumulator.explain.changes import Change
+from accumulator.fold.effects import ValuePath
 from accumulator.fold.errors import StreamError
 from accumulator.fold.shapes import Message
 from accumulator.reading.check import Finding
 
 END = "end of input"
 UNREADABLE = "(unreadable)"
+BUFFER_PATH = ("input", "INVALID_JSON")  # Where a snapshot shows the buffer of an open call.
+
+
+class Edit(msgspec.Struct, frozen=True):
+    """Applied in order, the edits of the first n steps give the fold's snapshot after n events."""
+
+    op: Literal["set", "append", "remove"]
+    path: ValuePath
+    value: Any = None
 
 
 class Step(msgspec.Struct):
@@ -23,9 +32,9 @@ class Step(msgspec.Struct):
     rule: str = "skipped"  # A key of `SENTENCES`.
     wire: str = ""  # The lines that it came in, if it was a server-sent event or no JSON.
     block: int | None = None  # A place in `Trace.blocks`.
-    changes: list[Change] = []
+    changes: list[Edit] = []
     buffered: str = ""  # What a call's buffer gained, and how that changed its preview.
-    preview_changes: list[Change] = []
+    preview_changes: list[Edit] = []
     findings: list[Finding] = []
 
 

@@ -1,7 +1,5 @@
 """A sentence for each thing that the fold can do with an event. The rules are the fold's."""
 
-from accumulator.fold.block import Block
-
 # The number of the rule, where one applies, and the sentence.
 SENTENCES: dict[str, tuple[int | None, str]] = {
     "message_start": (1, "The body begins as this message. Later events only fill it in."),
@@ -62,19 +60,3 @@ SENTENCES: dict[str, tuple[int | None, str]] = {
     ),
     "invalid": (None, "The fold would have to guess what this means, so no body can be trusted."),
 }
-
-
-def about_start(block: Block) -> str:
-    if block.type == "fallback":
-        return "fallback"
-    return "call_start" if block.is_call else "block_start"
-
-
-def about_stop(block: Block) -> str:
-    if block.is_withdrawn:
-        return "withdrawal"
-    if not block.is_call:
-        return "block_stop"
-    if block.invalid_input is not None:
-        return "invalid_call_stop"
-    return "call_stop" if block.has_input else "empty_call_stop"

@@ -9,8 +9,7 @@ from typing import Any
 from click import style
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from accumulator.explain.changes import BUFFER_PATH, Change
-from accumulator.explain.record import Step, Trace
+from accumulator.explain.record import BUFFER_PATH, Edit, Step, Trace
 from accumulator.explain.sentences import SENTENCES
 from accumulator.live.terminal import one_line, path_text
 
@@ -107,7 +106,7 @@ def _run_of(step: Step) -> object:
     )
 
 
-def _describe(changes: list[Change]) -> str:
+def _describe(changes: list[Edit]) -> str:
     first = changes[0]
     place = path_text(first.path) or "body"
     if first.op == "remove":

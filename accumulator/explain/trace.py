@@ -1,172 +1,190 @@
 """Fold a stream, and keep a record of what each event did."""
 
-from collections.abc import Callable
-from contextlib import closing
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
-from accumulator.explain import sentences
-from accumulator.explain.changes import BUFFER_PATH, Change, Watcher
-from accumulator.explain.record import END, UNREADABLE, Span, Step, Trace
+import msgspec
+
+from accumulator.explain.record import BUFFER_PATH, END, UNREADABLE, Edit, Span, Step, Trace
 from accumulator.explain.wire_text import add_wire_text
-from accumulator.fold.block import Block
-from accumulator.fold.errors import Deviation, InvalidStream, StreamError
+from accumulator.fold.effects import Added, Closed, Cut, Effect, Opened, Set, Withdrawn
+from accumulator.fold.errors import InvalidStream, StreamError
 from accumulator.fold.grammar import CALL_TYPES, DELTA_TARGETS, EVENT_TYPES
 from accumulator.live.preview import PreviewParser
 from accumulator.reading.check import Finding, finding
 from accumulator.reading.notices import Notices
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import Source, pieces
+from accumulator.sources import Source, read
 
-_BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
+_NEWS_ONLY_ONCE = ("message_start", "content_block_start", "content_block_stop")
 
 
-def trace(source: Source, **options: Any) -> Trace:
+def trace(source: Source, reader: Reader | None = None) -> Trace:
     """Fold a stream as `accumulate` does, and record each step. A bad ending does not raise."""
-    return Tracer(**options).run(source)
+    return _Tracer(reader or Reader()).run(source)
 
 
-class Tracer(Reader):
-    """A reader that looks at its accumulator before and after each event."""
+class _Block(msgspec.Struct):
+    """What is needed to word the effects on one block."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._watcher = Watcher(self.accumulator)
+    number: int  # Its place in `Trace.blocks`.
+    is_call: bool
+    citations: int
+    parser: PreviewParser | None = None
+
+
+class _Tracer:
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._notices = reader, Notices(reader)
         self._steps: list[Step] = []
         self._spans: list[Span] = []
-        self._numbers: dict[Block, int] = {}
-        self._parsers: dict[int, PreviewParser] = {}
+        self._blocks: list[_Block] = []  # By position.
+        self._number_at: dict[int, int] = {}  # For events that change nothing, by their index.
         self._deviations_seen = 0
+        self._has_ended = False
 
     def run(self, source: Source) -> Trace:
-        message, error, data = None, None, bytearray()
-        notices = Notices(self)
+        reader, error, data = self._reader, None, list[bytes]()
+        reader.on_bytes = data.append
         try:
-            with closing(pieces(source)) as stream:
-                for piece in stream:
-                    data += piece if isinstance(piece, bytes) else b""
-                    for _ in self.step(piece):
-                        notices.look()
-            self._record(Step(None, None, END, None, "complete"), self.finish, is_end=True)
-            message = self.finish()
+            for effects in read(source, reader, reader.watch):
+                self._notices.look(effects)
+                step = self._step_of_event()
+                self._record(step, effects)
+                step.rule = self._rule(step, effects)
+            self._notices.look(effects := reader.close(), is_end_of_input=True)
+            self._record(Step(None, None, END, None, "complete"), effects)
         except StreamError as failure:
-            message, error = failure.partial, failure
+            error = failure
             self._record_fault(failure)
-        self._close_spans()
-        for notice in notices.finish():
-            self._place(notice)
-        add_wire_text(self._steps, bytes(data), self.decoder.format)
+        for span in self._spans:
+            span.last = len(self._steps) - 1 if span.status == "open" else span.last
+        for notice in self._notices.finish():
+            self._steps[notice.event_number - 1].findings.insert(0, finding(notice))
+        add_wire_text(self._steps, b"".join(data), reader.decoder.format)
+        message = error.partial if error else reader.accumulator.snapshot()
         return Trace(self._steps, self._spans, message, error)
 
-    def _fold(self, event: Any) -> None:
-        accumulator = self.accumulator
-        fields = event if isinstance(event, dict) else {}
-        kind, block = fields.get("type"), self._addressee(fields)
-        delta = fields.get("delta") if kind == "content_block_delta" else None
-        name = delta.get("type", kind) if isinstance(delta, dict) else kind
-        number, line = accumulator.event_number + 1, self.decoder.line or None
-        step = Step(number, line, name if isinstance(name, str) else "(no type)", event)
-        step.block = self._numbers[block] if block else None
-        had_ended, had_stopped = accumulator.has_ended, not (block and block.is_open)
+    def _step_of_event(self) -> Step:
+        reader = self._reader
+        fields = reader.event if isinstance(reader.event, dict) else {}
+        kind, delta, index = fields.get("type"), fields.get("delta"), fields.get("index")
+        is_delta = kind == "content_block_delta" and isinstance(delta, dict)
+        name = fields["delta"].get("type", kind) if is_delta else kind
+        name = name if isinstance(name, str) else "(no type)"
+        step = Step(reader.event_number, reader.decoder.line or None, name, reader.event)
+        if type(index) is int and kind in EVENT_TYPES:
+            step.block = self._number_at.get(index)
+        return step
 
-        fold = partial(super()._fold, event)
-        self._record(step, fold, block, is_end=kind == "message_stop")
-
-        is_idle_start = kind in ("message_start", "content_block_start") and not step.changes
-        is_idle_stop = kind == "content_block_stop" and had_stopped
-        if not (had_ended or kind is None or is_idle_start or is_idle_stop):
-            self._explain(step, kind, block)
-
-    def _addressee(self, event: dict[str, Any]) -> Block | None:
-        index = event.get("index")
-        if event.get("type") in _BLOCK_EVENTS and isinstance(index, int):
-            return self.accumulator.block_at.get(index)
-        return None
-
-    def _explain(self, step: Step, kind: str, block: Block | None) -> None:
-        """Name the rule that the fold applied, going by what it left behind."""
-        blocks = self.accumulator.blocks
-        if kind == "content_block_delta":
-            step.rule = step.name if step.name in DELTA_TARGETS else "unknown_delta"
-            self._preview(step)
-        elif kind == "content_block_start":
-            step.rule, step.block = sentences.about_start(blocks[-1]), len(blocks) - 1
-        elif kind == "content_block_stop" and block:
-            step.rule = sentences.about_stop(block)
-        elif kind == "message_stop" and blocks and blocks[-1].is_cut:
-            step.rule, step.block = "cut_call", len(blocks) - 1
-        else:
-            step.rule = kind if kind in EVENT_TYPES else "unknown_event"
-
-    def _record(
-        self,
-        step: Step,
-        fold: Callable[[], object],
-        block: Block | None = None,
-        *,
-        is_end: bool = False,
-    ) -> None:
-        """Fold, and note what that changed even if it raises."""
-        here, blocks = len(self._steps), self.accumulator.blocks
+    def _record(self, step: Step, effects: list[Effect]) -> None:
         self._steps.append(step)
-        event = step.event if isinstance(step.event, dict) else {}
-        look = self._watcher.before(block, event, is_end=is_end)
-        touched = blocks if is_end and not self.accumulator.has_ended else [block] if block else []
-        open_blocks = [one for one in touched if one.is_open]
-        try:
-            fold()
-        finally:
-            step.changes, step.findings = list(look()), self._new_findings()
-            for one in open_blocks:
-                self._spans[self._numbers[one]].last = here
-            for new in blocks[len(self._spans) :]:
-                self._numbers[new] = len(self._spans)
-                name = new.fields.get("name") if new.type in CALL_TYPES else None
-                self._spans.append(Span(new.type, name, here, here))
+        step.changes = [edit for effect in effects for edit in self._edits(effect, step)]
+        if len(self._reader.deviations) > self._deviations_seen:
+            step.findings = self._new_findings()
 
-    def _preview(self, step: Step) -> None:
-        for change in step.changes:
-            if step.block is None or change.op != "append" or change.path[2:] != BUFFER_PATH:
-                continue
-            if step.block not in self._parsers:
-                self._parsers[step.block] = PreviewParser(self.accumulator.max_depth)
-            parser, span = self._parsers[step.block], self._spans[step.block]
-            step.buffered = change.value
-            step.preview_changes = [
-                Change("append" if growth.appends else "set", growth.path, growth.piece)
-                for growth in parser.feed(change.value)
-            ]
-            if parser.is_broken and span.previews_end is None:
-                span.previews_end = len(self._steps) - 1
+    def _edits(self, effect: Effect, step: Step) -> Iterator[Edit]:
+        """The effect as changes of the body. The spans of the blocks follow it too."""
+        here, blocks = len(self._steps) - 1, self._blocks
+        match effect:
+            case Added(position, field, piece):
+                block, path = blocks[position], ("content", position)
+                step.block = block.number if step.block is None else step.block
+                if not isinstance(piece, str):
+                    yield Edit("set", (*path, field, block.citations), piece)
+                    block.citations += 1
+                elif field == "partial_json" and block.is_call:
+                    yield Edit("append", (*path, *BUFFER_PATH), piece)
+                    self._preview(block, piece, step)
+                else:
+                    yield Edit("append", (*path, field), piece)
+            case Set(path, value):
+                yield Edit("set", path, value)
+                if len(path) == 3 and path[0] == "content" and path[2] == "citations":
+                    blocks[int(path[1])].citations = _count(value)
+                elif len(path) == 2 and path[0] == "content":  # Only a call is set as a whole.
+                    blocks[int(path[1])].is_call = True
+            case Opened(position, fields):
+                yield Edit("set", ("content", position), fields)
+                number, is_call = len(self._spans), fields["type"] in CALL_TYPES
+                blocks.append(_Block(number, is_call, _count(fields.get("citations"))))
+                name = fields.get("name") if is_call else None
+                self._spans.append(Span(fields["type"], name, here, here))
+                if step.name == "content_block_start":
+                    step.block = self._number_at[step.event.get("index")] = number
+            case Withdrawn(position):
+                yield Edit("remove", ("content", position))
+                self._end_span(blocks.pop(position), "withdrawn", step)
+            case Closed(position, invalid_input=raw):
+                self._end_span(blocks[position], "whole" if raw is None else "invalid", step)
+            case Cut(position):
+                step.block = blocks[position].number
+                self._spans[step.block].status = "cut"
+
+    def _end_span(self, block: _Block, status: str, step: Step) -> None:
+        span = self._spans[block.number]
+        span.status, span.last = status, len(self._steps) - 1
+        if step.name == "content_block_stop":
+            step.block = block.number
+
+    def _preview(self, block: _Block, piece: str, step: Step) -> None:
+        parser = block.parser = block.parser or PreviewParser(self._reader.max_depth)
+        step.buffered = piece
+        step.preview_changes = [
+            Edit("append" if growth.appends else "set", growth.path, growth.piece)
+            for growth in parser.feed(piece)
+        ]
+        span = self._spans[block.number]
+        if parser.is_broken and span.previews_end is None:
+            span.previews_end = len(self._steps) - 1
+
+    def _rule(self, step: Step, effects: list[Effect]) -> str:
+        """The key in `SENTENCES` of the rule that had these effects."""
+        kind = step.event.get("type") if isinstance(step.event, dict) else None
+        if kind == "content_block_delta":
+            return step.name if step.name in DELTA_TARGETS else "unknown_delta"
+        if kind == "message_stop" and effects and isinstance(effects[-1], Cut):
+            return "cut_call"
+        for effect in effects:
+            if kind == "content_block_start" and isinstance(effect, Opened):
+                if effect.block["type"] == "fallback":
+                    return "fallback"
+                return "call_start" if effect.block["type"] in CALL_TYPES else "block_start"
+            if kind == "content_block_stop" and isinstance(effect, Withdrawn):
+                return "withdrawal"
+            if kind == "content_block_stop" and isinstance(effect, Closed):
+                return self._rule_of_stop(effect)
+        had_ended, self._has_ended = self._has_ended, self._reader.accumulator.stage == "ended"
+        is_repeat = not effects and kind in _NEWS_ONLY_ONCE
+        if had_ended or kind is None or is_repeat:
+            return "skipped"
+        return kind if kind in EVENT_TYPES else "unknown_event"
+
+    def _rule_of_stop(self, closed: Closed) -> str:
+        block = self._blocks[closed.position]
+        if not block.is_call:
+            return "block_stop"
+        if closed.invalid_input is not None:
+            return "invalid_call_stop"
+        return "call_stop" if block.parser else "empty_call_stop"
 
     def _record_fault(self, error: StreamError) -> None:
-        """Mark the step that raised, or add one if what went wrong never reached the fold."""
+        """Add the step of the event that raised, or one for what never reached the fold."""
         is_invalid = isinstance(error, InvalidStream)
-        last = self._steps[-1] if self._steps else None
-        if not (last and last.number in (None, error.event_number)):
+        if self._reader.event_number > len(self._steps):
+            step = self._step_of_event()
+        else:
             number = error.event_number if is_invalid else None
-            last = Step(number or None, error.line, UNREADABLE if number else END, None)
-            self._steps.append(last)
-        last.rule = "invalid" if is_invalid else error.code
-        last.findings += [*self._new_findings(), finding(error)]
+            step = Step(number or None, error.line, UNREADABLE if number else END, None)
+        step.rule = "invalid" if is_invalid else error.code
+        step.findings = [*self._new_findings(), finding(error)]
+        self._steps.append(step)
 
     def _new_findings(self) -> list[Finding]:
-        new, self._deviations_seen = self.deviations[self._deviations_seen :], len(self.deviations)
+        deviations = self._reader.deviations
+        new, self._deviations_seen = deviations[self._deviations_seen :], len(deviations)
         return [finding(deviation) for deviation in new]
 
-    def _close_spans(self) -> None:
-        for block, span in zip(self.accumulator.blocks, self._spans, strict=True):
-            if block.is_open:
-                span.last = len(self._steps) - 1
-            elif block.is_withdrawn or block.is_cut:
-                span.status = "cut" if block.is_cut else "withdrawn"
-            else:
-                span.status = "whole" if block.invalid_input is None else "invalid"
 
-    def _place(self, notice: Deviation) -> None:
-        step = self._steps[notice.event_number - 1]
-        if notice.code == "invalid_input" and step.block is not None:
-            step = self._steps[self._spans[step.block].last]  # Where the buffer was parsed.
-        step.findings.insert(
-            0, finding(notice._replace(event_number=step.number or 0, line=step.line))
-        )
+def _count(citations: Any) -> int:
+    return len(citations) if isinstance(citations, list) else 0

@@ -1,8 +1,7 @@
 """The text in which each event came. Nothing above the data, such as headers, is ever taken."""
 
-import json
-
 from accumulator.explain.record import END, UNREADABLE, Step
+from accumulator.wire.document import to_text
 
 _LONGEST = 2000
 
@@ -10,7 +9,7 @@ _LONGEST = 2000
 def add_wire_text(steps: list[Step], data: bytes, data_format: str | None) -> None:
     if data_format not in ("sse", "lines"):
         return
-    text = data.decode(json.detect_encoding(data), "replace")
+    text = to_text(data, "replace")
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     first = 0
     for step in steps:

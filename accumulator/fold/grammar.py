@@ -1,6 +1,9 @@
 """What the protocol knows by name, as tables. Whatever is not listed passes through."""
 
-from typing import Any, get_args
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+import msgspec
 
 from accumulator.fold.shapes import ToolResultType
 
@@ -15,10 +18,25 @@ EVENT_TYPES = (
     "error",
 )
 
+# How far a message has come: message_start, the stop reason and message_stop each move it on.
+Stage = Literal["waiting", "filling", "stopped", "ended"]
+
 SERVER_CALL_TYPES = ("server_tool_use", "mcp_tool_use")
 CALL_TYPES = ("tool_use", *SERVER_CALL_TYPES)
 
-# The stop reasons that can fall in the middle of a tool's input.
+STOP_REASONS = (
+    "end_turn",
+    "stop_sequence",
+    "tool_use",
+    "pause_turn",
+    "compaction",
+    "max_tokens",
+    "server_timeout",
+    "model_context_window_exceeded",
+    "refusal",
+    "schema_enforcement_failed",
+)
+# Those that can fall in the middle of a tool's input.
 CUTTING_STOP_REASONS = ("max_tokens", "model_context_window_exceeded")
 # Those after which a reply is sent back to be continued, and those after which it is never sent.
 PAUSING_STOP_REASONS = ("pause_turn", "compaction")
@@ -64,8 +82,14 @@ BLOCK_FIELDS: dict[str, dict[str, type]] = {
 }
 
 
+class JoinedDeltas(msgspec.Struct):
+    """From a decoder: the last delta also held the pieces of this many more, which still count."""
+
+    more: int
+
+
 def kind_of(event: object) -> Any:
     """An event's type. Gateways send `{"error": ...}` without one."""
-    if not isinstance(event, dict):
+    if not isinstance(event, (dict, Mapping)):
         return None
     return event.get("type") or ("error" if event.get("error") else None)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -12,6 +13,9 @@ from accumulator.fold.errors import InvalidStream
 T = TypeVar("T")
 
 MAX_DEPTH = 200
+MAX_MESSAGE_BYTES = 128 * 1024 * 1024
+
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 _SCALARS = frozenset({str, int, bool, type(None)})
 _TYPE_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an integer"}
@@ -46,6 +50,20 @@ def encode_json(value: object) -> bytes:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:  # Half of a surrogate pair can only be written as an escape.
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def measured_copy(value: Any, levels: int) -> tuple[Any, int]:
+    """`checked_copy`, and the size of the value's JSON."""
+    try:
+        data = msgspec.json.encode(value)
+        # What is too short to be deep, and comes back from JSON as it was, has passed the checks.
+        is_shallow = len(data) <= 2 * levels or data.count(b"{") + data.count(b"[") <= levels
+        if is_shallow and (copy := parse_plain_json(data)) == value:
+            return copy, len(data)
+    except (TypeError, ValueError, RecursionError):
+        pass
+    copy = checked_copy(value, levels)
+    return copy, len(encode_json(copy))
 
 
 def checked_copy(value: Any, levels: int) -> Any:
@@ -93,12 +111,23 @@ def optional(holder: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
     return value if value is None or type(value) is kind else required(holder, key, kind)
 
 
-def join_surrogates(text: str) -> str:
-    """Make one character of each UTF-16 pair whose halves came in different pieces."""
+# A JavaScript server may cut a string between the two UTF-16 halves of a character. All care for
+# such halves is here: `parse_json` and `encode_json` carry them, and these two join them.
+
+
+def whole_characters(text: str) -> tuple[str, str]:
+    """A growing text with its pairs joined, and apart from it a last half that awaits its other."""
     if text.isascii():
-        return text
+        return text, ""
     try:
-        text.encode("utf-16-le")
+        text.encode()
     except UnicodeEncodeError:
-        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
-    return text
+        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+    return (text[:-1], text[-1]) if "\ud800" <= text[-1] <= "\udbff" else (text, "")
+
+
+def continuation(before: str, piece: str) -> str:
+    """The whole characters that a text gains when `piece` follows `before`."""
+    if (before.isascii() or before[-1] < "\ud800") and (piece.isascii() or piece.isprintable()):
+        return piece  # Those are the quickest tests for there being no half.
+    return whole_characters(whole_characters(before[-1:])[1] + piece)[0]

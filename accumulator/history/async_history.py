@@ -18,12 +18,11 @@ from accumulator.history.recording import Recording
 from accumulator.history.sending.changes import Replay
 from accumulator.history.store.listing import Summary
 from accumulator.history.turn import Turn
-from accumulator.wire.sources import AsyncSource, pieces_async
+from accumulator.sources import AsyncSource, read_async
 
 T = TypeVar("T")
 
 _THREADS = 4  # Its own, so that a busy store never starves the loop's default executor.
-_LARGE_PIECE = 16 * 1024
 
 
 class AsyncHistory:
@@ -77,19 +76,12 @@ class AsyncHistory:
         **options: Any,
     ) -> Message:
         """`on_event` may be a coroutine function."""
-        async with (
-            self.recording(conversation, **options) as recording,
-            aclosing(pieces_async(source)) as stream,
-        ):
-            async for piece in stream:
-                if on_event is None:
-                    recording.feed(piece)
-                else:
-                    for event in recording.step(piece):
-                        if isawaitable(result := on_event(event)):
-                            await result
-                if isinstance(piece, (bytes, str)) and len(piece) >= _LARGE_PIECE:
-                    await asyncio.sleep(0)  # A source in memory never waits by itself.
+        async with self.recording(conversation, **options) as recording:
+            take = recording.step if on_event else recording.feed
+            async with aclosing(read_async(source, recording, take)) as events:
+                async for event in events:
+                    if on_event and isawaitable(result := on_event(event)):
+                        await result
             return recording.finish()
 
     async def relay(
@@ -97,11 +89,10 @@ class AsyncHistory:
     ) -> AsyncGenerator[Any, None]:
         async with (
             self.recording(conversation, **options) as recording,
-            aclosing(pieces_async(source)) as stream,
+            aclosing(read_async(source, recording, recording.step)) as events,
         ):
-            async for piece in stream:
-                for event in recording.step(piece):
-                    yield event
+            async for event in events:
+                yield event
             recording.finish()
 
     def recording(

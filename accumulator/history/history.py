@@ -22,7 +22,7 @@ from accumulator.history.store.location import open_database
 from accumulator.history.store.recorder import Recorder
 from accumulator.history.turn import Fingerprint, Turn, as_turn, as_turns, checked_name
 from accumulator.history.usage import total_usage
-from accumulator.wire.sources import Source, pieces
+from accumulator.sources import Source, read, read_all
 
 Request = Mapping[str, Any]
 
@@ -91,15 +91,12 @@ class History:
 
         `on_event` gets each event once it is folded. The options are those of `recording`.
         """
-        with (
-            self.recording(conversation, **options) as recording,
-            closing(pieces(source)) as stream,
-        ):
-            for piece in stream:
-                if on_event is None:
-                    recording.feed(piece)
-                else:
-                    for event in recording.step(piece):
+        with self.recording(conversation, **options) as recording:
+            if on_event is None:
+                read_all(source, recording, recording.feed)
+            else:
+                with closing(read(source, recording, recording.step)) as events:
+                    for event in events:
                         on_event(event)
             return recording.finish()
 
@@ -107,12 +104,8 @@ class History:
         self, conversation: str, source: Source, **options: Any
     ) -> Generator[Any, None, None]:
         """Like `record`, as an iterator of the events. To close it early interrupts the turn."""
-        with (
-            self.recording(conversation, **options) as recording,
-            closing(pieces(source)) as stream,
-        ):
-            for piece in stream:
-                yield from recording.step(piece)
+        with self.recording(conversation, **options) as recording:
+            yield from read(source, recording, recording.step)
             recording.finish()
 
     def recording(self, conversation: str, **options: Any) -> AbstractContextManager[Recording]:

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
+from accumulator.fold.effects import ValuePath
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.fold.values import encode_json
-from accumulator.live.growth import Growth, ValuePath
+from accumulator.live.growth import Growth
 
 
 class _Chunk(msgspec.Struct, frozen=True):

@@ -4,18 +4,13 @@ Nothing here is ever overwritten, only appended to. So a state is no more than a
 and costs nothing until it is read.
 """
 
-import re
 from io import StringIO
 from typing import Any
 
 import msgspec
 
+from accumulator.fold.effects import ValuePath
 from accumulator.fold.shapes import JSONObject
-from accumulator.fold.values import join_surrogates
-
-ValuePath = tuple[str | int, ...]
-
-_has_surrogate = re.compile("[\ud800-\udfff]").search
 
 
 class Container:
@@ -60,11 +55,3 @@ class Growth(msgspec.Struct, frozen=True):
             count, container = container.position, container.parent
         copy: JSONObject = msgspec.to_builtins(unfinished[0])
         return copy
-
-
-def whole_characters(text: str) -> tuple[str, str]:
-    """What can be shown of a growing text, and the half of a surrogate pair that must wait."""
-    if text.isascii() or not _has_surrogate(text):
-        return text, ""
-    text = join_surrogates(text)
-    return (text[:-1], text[-1]) if "\ud800" <= text[-1] <= "\udbff" else (text, "")

@@ -1,15 +1,41 @@
-"""Pieces in, chunks out, with no I/O. The fold decides everything; this only watches it."""
+"""Pieces in, chunks out, with no I/O. The fold says what each event did, and this words it."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from accumulator.fold.block import Block
-from accumulator.fold.grammar import CUTTING_STOP_REASONS
-from accumulator.live.chunk_types import Chunk, DoneChunk, WithdrawnChunk
-from accumulator.live.positions import Positions
-from accumulator.live.views import View, view_of
+import msgspec
+
+from accumulator.fold.effects import Added, Closed, Cut, Effect, Opened, Set, Withdrawn
+from accumulator.fold.grammar import CALL_TYPES, CUTTING_STOP_REASONS
+from accumulator.fold.shapes import JSONObject
+from accumulator.live.chunk_types import (
+    BlockChunk,
+    Chunk,
+    CitationChunk,
+    DoneChunk,
+    TextChunk,
+    ThinkingChunk,
+    ToolCallErrorChunk,
+    ToolCallPreviewChunk,
+    ToolCallReadyChunk,
+    ToolCallStartChunk,
+    WithdrawnChunk,
+)
+from accumulator.live.preview import PreviewParser
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import End
+from accumulator.sources import End
+from accumulator.tool_results import invalid_input_result
+
+_PROSE: dict[str, type[TextChunk | ThinkingChunk]] = {"text": TextChunk, "thinking": ThinkingChunk}
+
+
+class _Shown(msgspec.Struct):
+    """How a block is shown while it grows."""
+
+    field: str | None = None  # The one whose pieces show.
+    chunk: type[TextChunk | ThinkingChunk] = TextChunk
+    id: str = ""
+    parser: PreviewParser | None = None
 
 
 class LiveReader:
@@ -17,89 +43,95 @@ class LiveReader:
 
     def __init__(self, reader: Reader | None = None, *, server_previews: bool = False) -> None:
         self.reader = reader or Reader()
-        self._server_previews = server_previews
-        self._accumulator = self.reader.accumulator
-        self._unfinished: dict[Block, View] = {}
-        self._view_at: dict[int, View] = {}  # By the index that the events use.
-        self._positions = Positions()
+        self._previewed = CALL_TYPES if server_previews else ("tool_use",)
+        self._blocks: list[_Shown] = []  # By position.
+        self._waiting: Closed | None = None  # A last call, until it is known not to be cut.
 
     def step(self, piece: Any) -> Iterator[Chunk]:
         """The chunks of the events that this piece completes. Take them all before the next.
 
-        The `End` that closes every `pieces(source)` gives `done`, or raises a `StreamError`.
+        An `End` gives `done`, or raises a `StreamError`.
         """
-        view_at, withdrawn = self._view_at, self._positions.withdrawn
-        for event in self.reader.step(piece):
-            # The fold has accepted the event, so a delta has all its fields and an open block.
-            try:
-                kind = event["type"]
-            except (KeyError, TypeError):  # It had no type, or was junk after the end.
-                kind = None
-            if kind == "content_block_delta":
-                view, delta = view_at[event["index"]], event["delta"]
-                if withdrawn:
-                    view.index = self._positions[view.block]
-                if delta["type"] == view.delta_type:
-                    for chunk in view.grow(delta[view.field]):  # noqa: UP028 (this is quicker)
-                        yield chunk
-                else:
-                    yield from view.other_delta(delta)
-            elif kind in ("content_block_start", "content_block_stop"):
-                yield from self._changes(event.get("index"), is_stop=kind == "content_block_stop")
-            else:
-                yield from self._changes()
+        blocks = self._blocks
+        for effects in self.reader.effects(piece):
+            for effect in effects:
+                # The two commonest effects are worded here, to spare them a call.
+                if (
+                    type(effect) is not Added
+                    or (shown := blocks[effect.position]).field != effect.field
+                ):
+                    yield from self._chunks(effect)
+                elif shown.parser:
+                    for new in shown.parser.feed(effect.piece):
+                        if not effect.replayed:
+                            yield ToolCallPreviewChunk(
+                                effect.position, shown.id, new.path, new.piece, new.appends, new
+                            )
+                elif not effect.replayed:
+                    yield shown.chunk(effect.position, effect.piece)
         if isinstance(piece, End):
-            message = self.reader.finish()
-            yield from self._changes()
-            yield DoneChunk(message)
+            for effect in self.reader.close():
+                yield from self._chunks(effect)
+            yield from self._release()
+            yield DoneChunk(self.reader.finish())
 
-    def _changes(self, index: int | None = None, *, is_stop: bool = False) -> Iterator[Chunk]:
-        """The chunks for the blocks that the latest event closed or began."""
-        accumulator = self._accumulator
-        if accumulator.has_ended:
-            if accumulator.has_stop_reason:  # Then the fold has closed all that was open.
-                for block in list(self._unfinished):
-                    yield from self._settle(block)
-            return
-        if index is not None and index in self._view_at:
-            view = self._view_at[index]
-            view.awaits_stop &= not is_stop
-            yield from self._settle(view.block)
-        if seen := self._positions.started:  # The last block may have been waiting for this event.
-            yield from self._settle(accumulator.blocks[seen - 1])
-        for block in accumulator.blocks[seen:]:
-            view = self._unfinished[block] = view_of(
-                block,
-                self._positions.add(block),
-                accumulator.max_depth,
-                server_previews=self._server_previews,
-            )
-            if index is not None:
-                self._view_at[index] = view
-            yield from view.start()
-            yield from self._settle(block)
+    def text(self, piece: Any) -> Iterator[str]:
+        """Like `step`, but only the pieces of text."""
+        return (chunk.text for chunk in self.step(piece) if type(chunk) is TextChunk)
 
-    def _settle(self, block: Block) -> Iterator[Chunk]:
-        """The last chunks of this block, if it is time for them."""
-        if block.is_open or block not in self._unfinished:
-            return
-        if block.is_withdrawn:
-            del self._unfinished[block]
-            yield WithdrawnChunk(self._positions.remove(block))
-        elif not self._may_yet_be_cut(block):
-            view = self._unfinished.pop(block)
-            view.index = self._positions[block]
-            yield from view.stop()
+    def _chunks(self, effect: Effect) -> Iterator[Chunk]:
+        match effect:
+            case Opened(index, block):
+                yield from self._release()
+                yield from self._opened(index, block)
+            case Added(index, field, piece, replayed=False) if self._blocks[index].field in _PROSE:
+                if field == self._blocks[index].field:
+                    yield _PROSE[field](index, piece)
+                elif field == "citations" and isinstance(piece, dict):
+                    yield CitationChunk(index, piece)
+            case Closed(index, block) if block["type"] not in _PROSE:
+                # A client's bad input is an error whether or not it was cut.
+                is_error = block["type"] == "tool_use" and effect.invalid_input is not None
+                if effect.may_be_cut and not is_error:
+                    self._waiting = effect
+                else:
+                    yield _last_chunk(index, block, effect.invalid_input, effect.has_stop)
+            case Cut(index, block, raw) if self._waiting:
+                self._waiting = None
+                yield _last_chunk(index, block, raw, has_stop=False)
+            case Withdrawn(index):
+                del self._blocks[index]
+                yield WithdrawnChunk(index)
+            case Set(("stop_reason",), str(reason)) if reason not in CUTTING_STOP_REASONS:
+                yield from self._release()
 
-    def _may_yet_be_cut(self, block: Block) -> bool:
-        """Whether the stop reason could still change what the block's last chunk says."""
-        accumulator = self._accumulator
-        if not block.is_call or block is not accumulator.blocks[-1]:
-            return False
-        # A call without arguments looks like one that was cut before its input. A client's bad
-        # input is an error either way, but a server's is shown, and a cut would change it.
-        if block.has_input and (block.type == "tool_use" or not block.invalid_input):
-            return False
-        if not accumulator.has_stop_reason or accumulator.body is None:
-            return True
-        return accumulator.body["stop_reason"] in CUTTING_STOP_REASONS and not block.is_cut
+    def _opened(self, index: int, block: JSONObject) -> Iterator[Chunk]:
+        kind = block["type"]
+        self._blocks.append(shown := _Shown())
+        if kind in self._previewed:
+            shown.field = "partial_json"
+            shown.id, shown.parser = block.get("id") or "", PreviewParser(self.reader.max_depth)
+            yield ToolCallStartChunk(index, shown.id, block.get("name") or "")
+        elif kind in _PROSE:
+            shown.field, shown.chunk = kind, _PROSE[kind]
+            if isinstance(citations := block.get("citations"), list):
+                yield from (CitationChunk(index, citation) for citation in citations)
+            if block.get(kind):
+                yield _PROSE[kind](index, block[kind])
+
+    def _release(self) -> Iterator[Chunk]:
+        if closed := self._waiting:
+            self._waiting, index = None, len(self._blocks) - 1  # It may have moved up.
+            yield _last_chunk(index, closed.block, closed.invalid_input, closed.has_stop)
+
+
+def _last_chunk(index: int, block: JSONObject, invalid_input: str | None, has_stop: bool) -> Chunk:
+    if block["type"] != "tool_use":  # If it is a call, the server runs it.
+        return BlockChunk(index, block)
+    call_id, name = block.get("id") or "", block.get("name") or ""
+    if invalid_input is not None:
+        result = invalid_input_result(block, invalid_input)
+        return ToolCallErrorChunk(index, call_id, name, invalid_input, result)
+    if not has_stop:  # Its input parses, but the stream never said that it was whole.
+        return BlockChunk(index, block)
+    return ToolCallReadyChunk(index, call_id, name, block.get("input") or {})

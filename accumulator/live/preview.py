@@ -24,8 +24,9 @@ from enum import Enum, auto
 from io import StringIO
 from typing import Any
 
-from accumulator.fold.values import MAX_DEPTH, parse_json, standard_decoder
-from accumulator.live.growth import Container, Growth, ValuePath, whole_characters
+from accumulator.fold.effects import ValuePath
+from accumulator.fold.values import MAX_DEPTH, parse_json, standard_decoder, whole_characters
+from accumulator.live.growth import Container, Growth
 
 # As much of a string as can be decoded now. The first half of a pair waits for its second.
 _HEX = "[0-9a-fA-F]"

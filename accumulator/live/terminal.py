@@ -2,7 +2,7 @@
 
 import re
 
-from accumulator.live.growth import ValuePath
+from accumulator.fold.effects import ValuePath
 
 _LONGEST_KEY_SHOWN = 100
 # What a terminal would obey or could not encode: controls, direction overrides, half pairs.

@@ -1,7 +1,7 @@
 """Every code that a finding can have, and what the author of a server should do about it."""
 
 FAULTS = {
-    "incomplete": "End with a message_delta that has a stop_reason, or send an error event.",
+    "incomplete": "End with a message_delta that has a stop_reason and usage, or send an error.",
     "failed": "Look for the cause upstream; an error event is the right way to report it.",
     "no_message_start": "Send message_start before any other event of the message.",
     "second_message": "Send one message a response; if it fails midway, send an error event.",
@@ -14,15 +14,17 @@ FAULTS = {
     "too_deep": "Flatten the value, or raise the limit if it is really that deep.",
     "bad_frame": "Pass Bedrock's frames on as bytes, never through a text encoding.",
     "not_a_stream": "Save the body of a response to POST /v1/messages.",
-    "sdk_refused": "Read the response's bytes, or create(stream=True), not messages.stream().",
+    "sdk_refused": "Pass the SDK's stream itself, not an iterator of its events.",
 }
 
 DEVIATIONS = {
     "index_gap": "Number the blocks 0, 1, 2 and so on, in the order of their starts.",
+    "missing_index": "Give every start, delta and stop of a block its index.",
     "index_reused": "Give each block an index of its own.",
     "repeated_message_start": "Send message_start once.",
     "repeated_block_start": "Send each block's content_block_start once.",
     "repeated_stop": "Send each stop once, and message_stop last.",
+    "repeated_signature": "Start thinking with an empty signature, and send it in one delta.",
     "stop_without_start": "Send content_block_stop only for a block that was started.",
     "missing_block_stop": "Send content_block_stop for every block before message_delta.",
     "missing_message_stop": "Send message_stop after the last message_delta.",
@@ -42,6 +44,10 @@ NOTICES = {
     "invalid_input": "Make the partial_json pieces of a call join into one JSON object.",
     "not_streamed": "Answer a request that has stream: true with server-sent events.",
     "ignored_data": "Send usage and errors before message_stop, and one field in each delta.",
+    "missing_usage": "Send usage with output_tokens in each message_delta; the SDKs need it.",
+    "wrong_value": "Give the field a value that the SDK's type for it allows.",
+    "wrong_stop_reason": "End with tool_use if the client must run a call, and only then.",
+    "unusable_call": "Give each call a name, and an id of its own.",
 }
 
 ADVICE = FAULTS | DEVIATIONS | NOTICES

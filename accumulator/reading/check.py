@@ -1,14 +1,15 @@
 """All that is wrong with a stream, for the author of the server that sent it."""
 
-from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from accumulator.fold.errors import Deviation, StreamError
+from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
 from accumulator.reading.advice import ADVICE
 from accumulator.reading.log_reader import LogReader
 from accumulator.reading.notices import Notices
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import Source, pieces
+from accumulator.sources import Source, read
+from accumulator.wire import MAX_EVENT_BYTES
 
 
 class Finding(NamedTuple):
@@ -22,21 +23,28 @@ class Finding(NamedTuple):
     advice: str
 
 
-def check(source: Source, *, log: bool = False, **limits: Any) -> list[Finding]:
+def check(
+    source: Source,
+    *,
+    log: bool = False,
+    max_depth: int = MAX_DEPTH,
+    max_event_bytes: int = MAX_EVENT_BYTES,
+    max_message_bytes: int = MAX_MESSAGE_BYTES,
+) -> list[Finding]:
     """Each deviation of a stream, and then its fault if it has one.
 
     With `log`, the source may hold several messages.
     """
-    reader = LogReader(**limits) if log else Reader(**limits)
+    reader = (LogReader if log else Reader)(
+        max_depth=max_depth, max_event_bytes=max_event_bytes, max_message_bytes=max_message_bytes
+    )
     notices = Notices(reader)
     faults = []
     try:
-        with closing(pieces(source)) as stream:
-            for piece in stream:
-                for _ in reader.step(piece):
-                    notices.look()
+        for effects in read(source, reader, reader.watch):
+            notices.look(effects)
         if not log:
-            reader.finish()
+            notices.look(reader.close(), is_end_of_input=True)
     except StreamError as error:
         faults.append(finding(error))
     in_order = sorted(reader.deviations + notices.finish(), key=lambda one: one.event_number)

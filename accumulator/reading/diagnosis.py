@@ -5,8 +5,8 @@ from typing import Any
 
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.grammar import kind_of
+from accumulator.sources import End
 from accumulator.wire import Decoder
-from accumulator.wire.sources import End
 
 _SIGNS = {
     r"(?im)^\s*<(!doctype html|html|head|body)": "an HTML page, perhaps a proxy's error page",
@@ -33,6 +33,7 @@ class Clues:
     is_text = False
     last_value: Any = None  # Of a source that is not server-sent events, as it came.
     end: End | None = None
+    http_status: int | None = None
 
     @property
     def is_unstreamed(self) -> bool:
@@ -64,7 +65,7 @@ def _why_no_message(decoder: Decoder, clues: Clues) -> StreamError | None:
         return None if decoder.format else _not_a_stream(wrapped)
     rest = _IDLE.sub("", text).strip()
     header = _HTTP_ERROR.search(text)
-    status = int(header[1]) if header else clues.end and clues.end.http_status
+    status = int(header[1]) if header else clues.http_status
     for sign, meaning in _SIGNS.items():
         if re.search(sign, text):
             return _not_a_stream(f"{meaning} (HTTP {status})" if status else meaning)

@@ -8,9 +8,9 @@ from typing import Any
 from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
 from accumulator.reading.reader import Reader
 from accumulator.serve.errors import error_body
+from accumulator.sources import read
 from accumulator.wire import to_sse
-from accumulator.wire.document import parse_document
-from accumulator.wire.sources import pieces
+from accumulator.wire.document import parse_document, to_text
 
 _FIRST_FIELD = re.compile(rb"(?<![^\r\n])(?:event|data|id|retry)?:")
 
@@ -26,8 +26,7 @@ def replayable(data: bytes) -> bytes | dict[str, Any]:
             return body
     reader, events = Reader(), list[Any]()
     try:
-        for piece in pieces(data):
-            events.extend(reader.step(piece))
+        events.extend(read(data, reader, reader.step))
         reader.finish()
     except FailedStream as failure:
         events.append(error_body(failure.error))
@@ -42,7 +41,7 @@ def replayable(data: bytes) -> bytes | dict[str, Any]:
 
 def _as_sent(data: bytes) -> bytes:
     """In UTF-8, with no BOM and no headers above the first line."""
-    if (encoding := json.detect_encoding(data)) != "utf-8":
-        data = data.decode(encoding, "replace").encode()
+    if json.detect_encoding(data) != "utf-8":  # Otherwise even a damaged byte is kept.
+        data = to_text(data, "replace").encode()
     first = _FIRST_FIELD.search(data)
     return data[first.start() :] if first else data

@@ -125,7 +125,8 @@ def _wrong_delta(draw: st.DrawFn, events: list[Any]) -> int:
 def _wrong_type(draw: st.DrawFn, events: list[Any]) -> int:
     place = _pick(draw, events, "message_start", _START, _DELTA, _STOP)
     key = draw(st.sampled_from([key for key in events[place] if key != "type"]))
-    events[place][key] = deepcopy(draw(st.sampled_from([None, "0", 0.0, False, []])))
+    nulls = [] if key == "index" else [None]  # A missing index may be forgiven.
+    events[place][key] = deepcopy(draw(st.sampled_from([*nulls, "0", 0.0, False, []])))
     return place
 
 

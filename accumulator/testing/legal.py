@@ -9,7 +9,7 @@ import sys
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import accumulate, cycle
 from typing import Any, cast
 
 from hypothesis import strategies as st
@@ -154,7 +154,14 @@ def _refragmented(draw: st.DrawFn, events: Events, anthropic_only: bool) -> Even
             continue
         pieces = draw(cuts(delta[field])) if anthropic_only else _any_pieces(draw, delta[field])
         opened = result[-1].get("content_block", {})
-        if not anthropic_only and opened.get(field) == "" and draw(_RARELY):
+        if field == "signature":  # A piece that repeats all before it would replace them.
+            so_far = accumulate(pieces)
+            if any(
+                text and piece.startswith(text)
+                for text, piece in zip(so_far, pieces[1:], strict=False)
+            ):
+                pieces = [delta[field]]
+        elif not anthropic_only and opened.get(field) == "" and draw(_RARELY):
             opened[field] = pieces.pop(0)  # A start need not be empty.
         result += [event | {"delta": delta | {field: piece}} for piece in pieces]
     return result

@@ -102,7 +102,7 @@ class BaseDecoder(ABC):
 
 def is_cut_short(data: bytes) -> bool:
     """Whether more bytes could have made `data` whole, as opposed to its being wrong."""
-    # msgspec calls half a surrogate pair or a number such as `1.` malformed, not truncated.
+    # msgspec calls a lone `\ud83d` or a number such as `1.` malformed, not truncated.
     data = re.sub(rb"\\u[dD]", rb"\\u0", data)
     for ending in b"", b"0":
         try:
@@ -136,6 +136,9 @@ class LineDecoder(BaseDecoder):
         if _CR in piece:
             self._after_cr = piece[-1] == _CR
             piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return self._split(piece)
+
+    def _split(self, piece: bytes) -> Events:
         lines = piece.split(b"\n")
         if self._unfinished:
             self._unfinished += lines[0]

@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Callable
 from itertools import chain
 
 from accumulator.wire.base import (
@@ -30,7 +31,6 @@ _BEGINNING = re.compile(
 )
 _LONGEST_BEGINNING = 300
 _DECODERS: dict[str | None, type[BaseDecoder]] = {
-    "sse": SSEDecoder,
     "lines": JSONLinesDecoder,
     "array": JSONArrayDecoder,
     "bedrock": BedrockDecoder,
@@ -52,7 +52,8 @@ class Decoder:
         on_deviation: Listener = ignore,
     ) -> None:
         self._arguments = max_event_bytes, on_fault, on_deviation
-        self._reader: BaseDecoder = SSEDecoder(*self._arguments)
+        self.sse = SSEDecoder(*self._arguments)
+        self._reader: BaseDecoder = self.sse
         self.format: str | None = None  # "sse", "lines", "array" or "bedrock", once known.
         self.head = b""  # How the input begins, to tell what it was if it was no stream.
         self._above_data = bytearray()
@@ -88,6 +89,11 @@ class Decoder:
             self.head += chunk[: _HEAD_BYTES - len(self.head)]
         return self._reader.feed(chunk) if self.format else self._find_data(chunk)
 
+    @property
+    def direct_feed(self) -> Callable[[bytes], Events]:
+        """`feed`, less the steps that are needless once an event has come."""
+        return self.feed if self._transcoder else self._reader.feed
+
     def close(self) -> Events:
         """The input has ended: the last event, if it is whole but for its terminator."""
         if self._first_bytes:  # The whole input is shorter than a BOM.
@@ -103,6 +109,7 @@ class Decoder:
             self._reader.check_size(searched)
             return iter(())
         self.format, self._above_data = found.lastgroup, bytearray()
-        self._reader = _DECODERS[self.format](*self._arguments)
+        if self.format != "sse":
+            self._reader = _DECODERS[self.format](*self._arguments)
         self._reader.lines_fed = len((above[: found.start()] + b".").splitlines()) - 1
         return self._reader.feed(bytes(above[found.start() :]))

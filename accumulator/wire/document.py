@@ -10,9 +10,14 @@ from accumulator.fold.values import MAX_DEPTH, checked_copy, parse_json
 _HTTP_HEADERS = re.compile(r"(?:\s*HTTP/(?:[^\r\n]+(?:\r\n|\r|\n))+)*")  # As `curl -i` saves them.
 
 
+def to_text(data: bytes, errors: str = "surrogatepass") -> str:
+    """A saved file's text, without its BOM."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def parse_document(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
     """The value that a saved file spells. Raises a ValueError that names the cause."""
-    text = data.decode(json.detect_encoding(data), "surrogatepass")
+    text = to_text(data)
     if not text.strip():
         raise ValueError("the input is empty")
     # The headers become blank lines, so that an error still gives the file's own line.

@@ -9,11 +9,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from accumulator.fold.grammar import EVENT_TYPES, kind_of
+from accumulator.fold.grammar import EVENT_TYPES, JoinedDeltas, kind_of
 from accumulator.fold.values import parse_json, parse_plain_json
 from accumulator.wire.base import Events, LineDecoder, is_cut_short
+from accumulator.wire.runs import runs
 
 _IDLE_FIELDS = (b":", b"id:", b"retry:")  # These say nothing about the message.
+_EVENT_LINES = {f"event: {kind}".encode(): kind for kind in EVENT_TYPES}
+_ROOM_FOR_A_RUN = 600
 # A field behind an indent, a timestamp or curl's progress meter; or JSON with no field at all.
 # The standard would skip such a line, and a piece of the message with it.
 _STRAY_FIELD = re.compile(rb'(?<![A-Za-z_-])(?:event: ?\w+\s*$|data: ?\{")|^\s*(?P<bare>\{")')
@@ -22,6 +25,7 @@ _STRAY_FIELD = re.compile(rb'(?<![A-Za-z_-])(?:event: ?\w+\s*$|data: ?\{")|^\s*(
 class SSEDecoder(LineDecoder):
     """Reads `text/event-stream`."""
 
+    joins_deltas = False  # Only for a decoder whose events go straight to the fold.
     _name = ""
     _data: bytes | bytearray = b""  # A bytearray once it has several lines.
     _last_name = b"", ""  # The latest event line and its name. The next is likely the same.
@@ -30,6 +34,19 @@ class SSEDecoder(LineDecoder):
     @property
     def line(self) -> int:
         return max(self.lines_read - 1, 0)  # An event is yielded at the line after its last.
+
+    def _split(self, piece: bytes) -> Events:
+        is_worth_it = self.joins_deltas and len(piece) > _ROOM_FOR_A_RUN
+        return self._split_at_runs(piece) if is_worth_it else LineDecoder._split(self, piece)
+
+    def _split_at_runs(self, piece: bytes) -> Events:
+        at = 0
+        for run in runs(piece):
+            yield from super()._split(piece[at : run.start] + run.as_one_event)
+            self.lines_fed += 3 * (run.events - 1)
+            yield JoinedDeltas(run.events - 1)
+            at = run.end
+        yield from super()._split(piece[at:])
 
     def _read(self, lines: Iterable[bytes]) -> Events:
         name, data = self._name, self._data
@@ -50,7 +67,7 @@ class SSEDecoder(LineDecoder):
             elif (value := line.removeprefix(b"data:")) != line:
                 if not data:
                     data = value or b" "
-                elif value.strip() and _is_whole(name, data):
+                elif _begins_another(name, data, value):
                     yield from self._end_unended(name, data)
                     name, data = "", value
                 else:
@@ -59,7 +76,7 @@ class SSEDecoder(LineDecoder):
                 if name and data:
                     yield from self._end_unended(name, data)
                     data = b""
-                name = _text(line[len(b"event:") :])
+                name = _EVENT_LINES.get(line) or _text(line[len(b"event:") :])
                 name_line, last_name = self._last_name = line, name
             elif not line.startswith(_IDLE_FIELDS) and (stray := _STRAY_FIELD.search(line)):
                 self._report_once("stray_text", "a line does not begin with its field's name")
@@ -90,7 +107,7 @@ class SSEDecoder(LineDecoder):
         return data
 
     def _unusual_event(self, name: str, data: bytes) -> Events:
-        """What the quick parser refused: no data at all, half a surrogate pair, or a fault."""
+        """What the quick parser refused: no data at all, JSON that needs the other, or a fault."""
         if not (name or data):
             return
         try:
@@ -98,6 +115,8 @@ class SSEDecoder(LineDecoder):
         except ValueError as error:
             if name == "error":  # Proxies report errors in plain text too.
                 yield {"type": "error", "error": _text(data)}
+            elif name == "ping":  # Whatever its data.
+                yield {"type": "ping"}
             elif data.strip():
                 self._not_json(data, error)
             else:
@@ -109,6 +128,8 @@ class SSEDecoder(LineDecoder):
         """The name should repeat the type. Where they differ, believe the one that means more."""
         fields = event if isinstance(event, dict) else {}
         kind = fields.get("type")
+        if name == "ping" and kind_of(event) not in EVENT_TYPES:
+            return {"type": "ping"}
         if kind != "error" and "error" in (name, kind_of(event)):
             return {"type": "error", "error": fields.get("error", event)}
         if fields is not event or kind == name or not (kind or name):
@@ -131,9 +152,10 @@ class SSEDecoder(LineDecoder):
             self.on_deviation(code, detail)
 
 
-def _is_whole(name: str, data: bytes | bytearray) -> bool:
-    """Whether more data must belong to another event. An error's plain text is never whole."""
-    return not (isinstance(data, bytearray) or name == "error" or is_cut_short(data))
+def _begins_another(name: str, data: bytes | bytearray, more: bytes) -> bool:
+    """Whether more data must belong to another event. Plain text may always go on."""
+    is_text = name == "error" or (name == "ping" and not more.lstrip().startswith(b"{"))
+    return bool(more.strip()) and not (isinstance(data, bytearray) or is_text or is_cut_short(data))
 
 
 def _text(value: bytes) -> str:

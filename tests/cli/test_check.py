@@ -25,7 +25,7 @@ FLAWED = sse([start(), *call(1, "{oops"), stop(1), delta(1, "text_delta", text="
 def test_each_finding_has_its_code_event_and_line():
     assert [(one.code, one.event_number, one.line, one.is_fault) for one in check(FLAWED)] == [
         ("index_gap", 2, 5, False),
-        ("invalid_input", 2, 5, False),
+        ("invalid_input", 4, 11, False),
         ("repeated_stop", 5, 14, False),
         ("block_not_open", 6, 17, True),
     ]
@@ -82,7 +82,8 @@ def test_every_code_has_advice_and_a_row_in_the_docs():
     folders = (ROOT / "accumulator" / name for name in ("fold", "wire", "reading"))
     source = "".join(path.read_text("utf-8") for f in folders for path in f.glob("*.py"))
     raised = re.findall(
-        r'(?:InvalidStream|Deviation|_deviate|_here|_report_once|on_\w+)\(\s*"(\w+)"', source
+        r'(?:(?:InvalidStream|Deviation|deviate|_here|_report_once|on_\w+)\(\s*|yield )"(\w+)"',
+        source,
     )
     assert {*raised, "incomplete", "failed"} == ADVICE.keys()
     page = (ROOT / "docs/check.md").read_text("utf-8")

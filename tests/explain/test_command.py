@@ -82,7 +82,7 @@ def test_json():
         (b"<html>Bad gateway</html>", 5),
         (b"data: 5\n\n", 5),
         (b"data: \xff\n\n", 5),
-        (b'data: {"type":"ping","a":' + b"[" * 900 + b"]" * 900 + b"}\n\n", 5),
+        (b'data: {"type":"novel","a":' + b"[" * 900 + b"]" * 900 + b"}\n\n", 5),
         (WEATHER.read_bytes()[:1000], 3),
         (WEATHER.read_bytes() * 2, 5),
         (WEATHER.read_text("utf-8").encode("utf-16"), 0),

@@ -8,9 +8,8 @@ import pytest
 from accumulator import StreamError, check
 from accumulator.explain.sentences import SENTENCES
 from accumulator.explain.trace import trace
-from accumulator.fold.block import Block
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import pieces
+from accumulator.sources import pieces
 from tests.live.support import unruly_stream
 from tests.support import (
     ROOT,
@@ -126,13 +125,17 @@ def test_a_known_delta_for_a_field_that_an_unknown_one_began(kind, field):
         delta(0, "new_delta", thinking="a", n=[1]),
     ],
 )
-def test_a_delta_with_more_than_text_does_not_copy_the_text_so_far(monkeypatch, piece):
+def test_a_delta_with_more_than_text_changes_only_what_it_holds(piece):
     events = [start(), block(0, "thinking", thinking="", signature=""), *[piece] * 100]
     check_trace([*events, stop(0), *end()])
-    copies, so_far = [], Block.so_far
-    monkeypatch.setattr(Block, "so_far", lambda block: copies.append(1) or so_far(block))
-    trace(events)
-    assert len(copies) < 10
+    first = trace(events).steps[-2].changes[0]
+    assert (first.op, first.path, first.value) == ("append", ("content", 0, "thinking"), "a")
+
+
+def test_a_message_delta_changes_only_its_own_keys():
+    news = [{"type": "message_delta", "delta": {f"key_{n}": n}} for n in range(50)]
+    [change] = trace([start(), *news]).steps[-2].changes
+    assert (change.op, change.path, change.value) == ("set", ("key_49",), 49)
 
 
 @pytest.mark.parametrize("kind", ["text", "tool_use", "new"])

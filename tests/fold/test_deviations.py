@@ -23,6 +23,8 @@ DEVIATIONS = [
     ("missing_message_stop", 8, [*A, *B, end()[0]]),
     ("missing_field", 2, [block(0, "text"), *A[1:], *B, *end()]),
     ("unknown_delta", 3, [A[0], delta(0, "word_delta", text="a"), A[2], *B, *end()]),
+    ("missing_index", 2, [{k: v for k, v in e.items() if k != "index"} for e in [*A, *B, *end()]]),
+    ("missing_index", 6, [*A, B[0], B[1] | {"index": None}, B[2], *end()]),
     ("missing_type", 5, [*A, {}, *B, *end()]),
 ]
 
@@ -50,3 +52,35 @@ def test_the_api_itself_omits_the_stop_of_a_cut_call():
 def test_a_call_without_its_stop_is_parsed_all_the_same():
     body = accumulate([start(), *call(0, '{"a":1}')[:-1], *end("tool_use")])
     assert body["content"][0]["input"] == {"a": 1}
+
+
+@pytest.mark.parametrize("open_blocks", [[], [A[0], B[0]]])
+@pytest.mark.parametrize("event", [A[1], A[2]])
+def test_a_missing_index_is_a_fault_unless_one_block_is_open(open_blocks, event):
+    with pytest.raises(InvalidStream, match="'index' must be an integer"):
+        accumulate([start(), *open_blocks, event | {"index": None}, *end()])
+
+
+@pytest.mark.parametrize(
+    ("in_start", "pieces", "repeats"),
+    [
+        ("", ["c2ln"], 0),
+        ("", ["c2", "", "ln"], 0),
+        ("c2ln", [], 0),
+        ("c2ln", [""], 0),
+        ("c2ln", ["c2ln"], 1),
+        ("c2ln", ["c2", "ln"], 1),
+        ("placeholder", ["c2ln"], 1),
+        ("", ["c2ln", "c2ln"], 1),
+        ("", ["c2", "ln", "c2ln"], 1),
+        ("", ["c2", "c2ln"], 1),
+        ("c2ln", ["c2ln", "c2ln"], 2),
+    ],
+)
+def test_a_signature_is_never_doubled(in_start, pieces, repeats):
+    accumulator = MessageAccumulator()
+    accumulator.feed_all([start(), block(0, "thinking", thinking="", signature=in_start)])
+    accumulator.feed_all(delta(0, "signature_delta", signature=piece) for piece in pieces)
+    accumulator.feed_all([stop(0), *end()])
+    assert accumulator.finish()["content"][0]["signature"] == "c2ln"
+    assert [one.code for one in accumulator.deviations] == ["repeated_signature"] * repeats

@@ -39,7 +39,7 @@ def nested(levels):
 def test_deltas_after_the_first_take_the_quick_route(monkeypatch):
     """The slow route gives the same body, so only this would notice the quick one breaking."""
     accumulator = fed(start(), *text(0, "a")[:-1])
-    monkeypatch.setattr(accumulator, "_apply", lambda event: pytest.fail("the slow route"))
+    monkeypatch.setattr(accumulator, "_fold", lambda event: pytest.fail("the slow route"))
     accumulator.feed(delta(0, "text_delta", text="b"))
     assert accumulator.snapshot()["content"] == [{"type": "text", "text": "ab"}]
 
@@ -151,7 +151,7 @@ def test_a_limit_beyond_the_depth_of_the_stack_still_gives_a_stream_error():
 def test_content_is_neither_invented_nor_taken_from_message_delta():
     ending = {"type": "message_delta", "delta": {"stop_reason": "end_turn", "content": ["x"]}}
     bare = {"type": "message_start", "message": {}}
-    assert accumulate([bare, ending]) == {"stop_reason": "end_turn"}
+    assert accumulate([bare, ending, end()[1]]) == {"stop_reason": "end_turn"}
 
 
 def test_a_block_after_the_stop_reason_takes_it_back():
@@ -172,7 +172,7 @@ def test_a_call_with_no_delta_yet_does_not_look_whole():
 def test_the_token_limit_excuses_the_missing_stop_of_the_last_call_only():
     accumulator = fed(start(), TEXT, call(1)[0], *end("max_tokens"))
     assert [found.detail for found in accumulator.deviations] == ["block 0 never stopped"]
-    assert [one.is_cut for one in accumulator.blocks] == [False, True]
+    assert accumulator.invalid_inputs == {1: ""}
 
 
 def test_input_that_came_whole_in_the_start_is_not_cut_by_the_token_limit():

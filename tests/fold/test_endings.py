@@ -108,3 +108,24 @@ def test_the_first_fault_decides():
             attempt()
         assert caught.value.partial["content"] == [{"type": "text", "text": "ab"}]
         assert caught.value.event_number == 5
+
+
+REASON_ALONE = {"type": "message_delta", "delta": {"stop_reason": "end_turn"}}
+USAGE_ALONE = {"type": "message_delta", "delta": {}, "usage": {"output_tokens": 7}}
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [REASON_ALONE],
+        [USAGE_ALONE, REASON_ALONE],
+        [REASON_ALONE | {"usage": {}}],
+        [REASON_ALONE | {"usage": {"output_tokens": None}}],
+        [STOP_REASON, *text(0, "a"), REASON_ALONE],
+    ],
+)
+def test_without_message_stop_the_usage_must_have_come_with_the_stop_reason_or_after(ending):
+    with pytest.raises(IncompleteStream, match="between its stop reason and its usage"):
+        accumulate([start(), *ending])
+    assert accumulate([start(), *ending, USAGE_ALONE])["usage"]["output_tokens"] == 7
+    assert accumulate([start(), *ending, MESSAGE_STOP])["stop_reason"] == "end_turn"

@@ -39,11 +39,11 @@ def test_blocks_follow_those_that_the_start_held():
 
 def test_strings_append_to_what_the_start_held():
     assert content(
-        block(0, "thinking", thinking="a", signature="x"),
+        block(0, "thinking", thinking="a", signature=""),
         *(delta(0, "thinking_delta", thinking=piece) for piece in (" b", "\r\n", " b")),
         *(delta(0, "signature_delta", signature=piece) for piece in "yz"),
         stop(0),
-    ) == [{"type": "thinking", "thinking": "a b\r\n b", "signature": "xyz"}]
+    ) == [{"type": "thinking", "thinking": "a b\r\n b", "signature": "yz"}]
 
 
 def test_blocks_may_overlap():

@@ -100,7 +100,7 @@ def test_an_error_that_is_no_object_is_wrapped_in_one():
 def test_nesting_is_limited_in_events_and_in_tool_input(limit):
     options = {} if limit == 200 else {"max_depth": limit}
     for events_with in (
-        lambda levels: [{"type": "ping", "x": nested(levels - 1)}],
+        lambda levels: [{"type": "novel", "x": nested(levels - 1)}],
         lambda levels: [*text(0, "a")[:2], text(0, "a")[1] | {"x": nested(levels - 1)}],
         lambda levels: call(0, f'{{"a":{nested(levels - 1)}}}'),
     ):

@@ -30,6 +30,7 @@ class Server(RuleBasedStateMachine):
         self.inputs = {}  # Index -> the input, and the part of its text that is still to send.
         self.deviations = []
         self.sent = 0
+        self.has_final_usage = False
         self.send(start())
 
     def send(self, event):
@@ -40,7 +41,7 @@ class Server(RuleBasedStateMachine):
         self.open.append(len(self.content))
         self.send(block(len(self.content), kind, **fields))
         self.content.append({"type": kind} | fields)
-        self.meant["stop_reason"] = None
+        self.meant["stop_reason"], self.has_final_usage = None, False
 
     @rule()
     def start_text(self):
@@ -69,6 +70,9 @@ class Server(RuleBasedStateMachine):
         else:
             field = "signature" if is_other_field else meant["type"]
             self.send(delta(index, f"{field}_delta", **{field: piece}))
+            if field == "signature" and meant[field] and piece.startswith(meant[field]):
+                meant[field] = ""
+                self.deviations.append(("repeated_signature", self.sent))
             meant[field] += piece
 
     def send_input(self, index, length):
@@ -103,6 +107,7 @@ class Server(RuleBasedStateMachine):
         self.meant["stop_reason"] = reason or self.meant["stop_reason"]
         if count is not None:
             self.meant["usage"]["output_tokens"] = count
+            self.has_final_usage = self.meant["stop_reason"] is not None
 
     @rule(kind=st.sampled_from(["ping", "future_event"]))
     def idle(self, kind):
@@ -130,8 +135,8 @@ class Server(RuleBasedStateMachine):
         assert [found[:2] for found in self.accumulator.deviations] == self.deviations
 
     @invariant()
-    def an_end_here_would_be_whole_only_after_a_stop_reason(self):
-        if self.meant["stop_reason"] is None:
+    def an_end_here_would_be_whole_only_after_a_stop_reason_and_usage(self):
+        if not self.has_final_usage:
             with pytest.raises(IncompleteStream):
                 self.accumulator.finish()
         elif not self.open:

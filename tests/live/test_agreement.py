@@ -4,7 +4,7 @@ import random
 
 from accumulator import StreamError
 from accumulator.reading.reader import Reader
-from accumulator.wire.sources import pieces
+from accumulator.sources import pieces
 from tests.live.support import as_shown, grown, rebuilt, unruly_stream, until_failure
 from tests.support import (
     ROOT,
@@ -54,7 +54,10 @@ def test_every_reported_stream():
 
 
 def test_every_fixture():
-    assert sum(map(check_agreement, ROOT.glob("fixtures/*/*.sse")))
+    shown_whole = (
+        p for p in ROOT.glob("fixtures/*/*.sse") if b'"replayed":true' not in p.read_bytes()
+    )
+    assert sum(map(check_agreement, shown_whole))
 
 
 def test_unruly_streams():

@@ -245,3 +245,14 @@ def test_open_blocks_move_up_as_those_before_them_are_withdrawn_in_any_order():
     seen = list(chunks([*events, stop(1), stop(4), *end()]))[:-1]
     assert [chunk.index for chunk in seen if chunk.type == "withdrawn"] == [2, 0, 1]
     assert [chunk.index for chunk in seen if chunk.type == "text"] == [3, 2, 1]
+
+
+def test_what_a_resumed_response_replays_is_not_shown_again():
+    events = [start(), *text(0, "Old, ", "new."), *call(1, '{"q":"Os', 'lo"}'), *end("tool_use")]
+    events.insert(2, delta(0, "citations_delta", citation={"n": 1}))
+    for at in 2, 3, 7:
+        events[at]["replayed"] = True
+    assert list(text_stream(events)) == ["new."]
+    words, _, preview, ready, done = chunks(events)
+    assert (words.text, preview.piece, preview.input) == ("new.", "lo", {"q": "Oslo"})
+    assert (ready.input, done.message["content"][0]["text"]) == ({"q": "Oslo"}, "Old, new.")

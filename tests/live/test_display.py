@@ -5,6 +5,7 @@ import pytest
 
 from accumulator import IncompleteStream, StreamError, accumulate
 from accumulator.cli.live_display import show_live
+from accumulator.reading.reader import Reader
 from tests.live.support import unruly_stream
 from tests.support import WEATHER, block, call, end, run_command, start, stop, text
 
@@ -35,7 +36,7 @@ def test_each_piece_shows_before_the_next_is_read(capsys):
             yield event
             shown.append(capsys.readouterr().err)
 
-    show_live(source())
+    show_live(source(), Reader())
     assert "|".join(filter(None, shown)) == (
         "text\n  One| two|\ncall find\n|  q: Os|lo|\n  (ready)\n"
     )
@@ -45,7 +46,7 @@ def test_each_piece_shows_before_the_next_is_read(capsys):
 def test_nested_input_shows_by_path(capsys, size):
     raw = r'{"rows":[{"a":null,"b":[]},{}],"code":"x\ny","e":"","last":{}}'
     fragments = (raw[at : at + size] for at in range(0, len(raw), size))
-    show_live([start(), *call(0, *fragments), *end()])
+    show_live([start(), *call(0, *fragments), *end()], Reader())
     assert capsys.readouterr().err.splitlines()[1:-2] == [
         "  rows[0].a: null",
         "  rows[0].b: []",
@@ -61,7 +62,7 @@ def test_overlapping_blocks_and_every_way_that_a_block_ends(capsys):
     bad, words = call(0, '{"q":"a', 'b"!'), text(1, "Hi")
     events = [start(), *bad[:2], *words[:2], *bad[2:], stop(1, incomplete=True)]
     events += [*call(1, "{}", kind="server_tool_use"), block(2, "compaction"), stop(2), *end()]
-    show_live(events)
+    show_live(events, Reader())
     assert " | ".join(map(str.strip, capsys.readouterr().err.splitlines())) == (
         "call find | q: a | text | Hi | call find | q: b | (the input is cut off or no JSON object)"
         " | block 1 | (withdrawn by the server) | call find | (left to the server) | compaction"
@@ -70,7 +71,7 @@ def test_overlapping_blocks_and_every_way_that_a_block_ends(capsys):
 
 
 def lines_shown(capsys, *events):
-    show_live([start(), *events, *end("tool_use")])
+    show_live([start(), *events, *end("tool_use")], Reader())
     return " | ".join(map(str.strip, capsys.readouterr().err.splitlines()[:-1]))
 
 
@@ -101,14 +102,14 @@ def test_any_complete_stream_can_be_shown(capsys):
     draw = random.Random(2)
     for _ in range(300):
         with suppress(StreamError):
-            show_live(unruly_stream(draw))
+            show_live(unruly_stream(draw), Reader())
     assert capsys.readouterr().err.count("\ndone: ") > 100
 
 
 def test_content_stays_text_and_a_cut_stream_ends_its_line(capsys):
     events = [start(), *call(0, r'{"\u001b[1m\n":1}', name="a\nb"), *text(1, "\x1b[2J\r\ndone")]
     with pytest.raises(IncompleteStream):
-        show_live(events)
+        show_live(events, Reader())
     assert capsys.readouterr().err == (
         "call a\\nb\n  \\u001b[1m\\n: 1\n  (ready)\ntext\n  \\u001b[2J\\u000d\n  done\n"
     )

@@ -2,12 +2,12 @@
 
 import json
 import tracemalloc
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 
 import pytest
 
-from accumulator import InvalidStream, accumulate
-from tests.support import bedrock, call, end, run_command, sse, start, text
+from accumulator import InvalidStream, accumulate, accumulate_all
+from tests.support import bedrock, block, call, delta, end, run_command, sse, start, text
 
 DEEP = b"[" * 100_000 + b"]" * 100_000
 EVENTS = [start(), {"type": "ping"}, *text(0, "a", "b"), *end()]
@@ -64,3 +64,37 @@ def test_memory_follows_the_message_not_the_number_of_deltas():
     tracemalloc.stop()
     assert size == 200_000
     assert peak < 5 * size + 10_000_000
+
+
+ENDLESS = {
+    "text": lambda n: delta(0, "text_delta", text="a"),
+    "empty text": lambda n: delta(0, "text_delta", text=""),
+    "citations": lambda n: delta(0, "citations_delta", citation={"n": n}),
+    "blocks": lambda n: block(n + 1, "text", text=""),
+    "keys": lambda n: {"type": "message_delta", "delta": {f"key_{n}": n}},
+    "deviations": lambda n: {"type": "content_block_stop", "index": 9},
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS)
+@pytest.mark.parametrize("encode", [lambda event: event, lambda event: sse([event] * 10)])
+def test_a_stream_without_an_end_is_refused(name, encode):
+    opening = [start(), block(0, "text", text="")]
+    source = chain(opening, (encode(ENDLESS[name](n)) for n in count()))
+    with pytest.raises(InvalidStream, match="max_message_bytes") as caught:
+        accumulate(source, max_message_bytes=100_000)
+    assert (caught.value.code, caught.value.partial["id"]) == ("too_large", "msg_1")
+
+
+def test_the_limit_is_for_each_message_of_a_log():
+    log = sse([start(), *text(0, "a" * 5000), *end()]) * 10
+    assert len(list(accumulate_all(log, max_message_bytes=10_000))) == 10
+
+
+@pytest.mark.slow
+def test_the_default_limit_holds_under_a_memory_cap():
+    pytest.importorskip("resource")
+    opening, piece, _ = text(0, "é" + "a" * 100_000)
+    data = sse([start(), opening]) + sse([piece]) * 1400
+    result = run_command("fold", stdin=data, preexec_fn=with_one_gigabyte)
+    assert (result.returncode, b"max_message_bytes" in result.stderr) == (5, True)

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 from itertools import repeat
+from types import MappingProxyType
 
 import pytest
 
@@ -86,3 +87,10 @@ def test_a_source_that_breaks_between_messages_is_not_taken_for_the_end(trouble,
 
     with pytest.raises(raised):
         texts(chunks())
+
+
+def test_events_may_be_any_mapping():
+    events = reply("a") + reply("b")
+    wrapped = [{"type": "stream_event", "event": MappingProxyType(event)} for event in events]
+    assert texts(map(MappingProxyType, events)) == ["a", "b"]
+    assert texts(map(MappingProxyType, wrapped)) == ["a", "b"]

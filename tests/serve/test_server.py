@@ -72,7 +72,7 @@ def test_a_status_has_the_error_body_of_the_api(server, client):
     [
         (Reply(WEATHER).cut(events=4), IncompleteStream, anthropic.APIConnectionError),
         (Reply(WEATHER).cut(events=4, cleanly=True), IncompleteStream, type(None)),
-        (Reply(WEATHER).fail(events=4), FailedStream, anthropic.APIStatusError),
+        (Reply(WEATHER).fail(events=4), FailedStream, type(None)),
     ],
 )
 def test_faults_in_mid_stream(server, client, reply, ending, cause):

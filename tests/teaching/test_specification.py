@@ -89,7 +89,7 @@ def state_after(events, is_the_end):
     accumulator = MessageAccumulator()
     try:
         accumulator.feed_all(events)
-        if is_the_end or accumulator.has_ended:
+        if is_the_end or accumulator.stage == "ended":
             accumulator.finish()
             return "complete"
     except StreamError as failure:

@@ -6,7 +6,7 @@ from accumulator import InvalidStream
 from accumulator.wire import SSEDecoder, to_sse
 from tests.support import chunked
 
-PING = {"type": "ping"}
+PING, STOP = {"type": "ping"}, {"type": "message_stop"}
 
 
 def decode(data):
@@ -54,10 +54,10 @@ def test_nothing_else_ends_a_line(character):
         (b'event: ping\ndata: {"type":"ping"}\n' * 3, [PING] * 3, "missing_blank_line"),
         (b'  event: ping\n 0 --:--:--  0data: {"type":"ping"}\n\n', [PING], "stray_text"),
         (b'event: ping\n{"type":"ping"}\n\n', [PING], "stray_text"),
-        (b'event: ping\ndata: {"type":"pong"}\n\n', [PING], "wrong_event_name"),
+        (b'event: message_stop\ndata: {"type":"halt"}\n\n', [STOP], "wrong_event_name"),
         (b'event: message\ndata: {"type":"ping"}\n\n', [PING], "wrong_event_name"),
-        (b"event: ping\ndata: {}\n\n", [PING], "missing_type"),
-        (b"event: ping\n\n", [], "missing_data"),
+        (b"event: message_stop\ndata: {}\n\n", [STOP], "missing_type"),
+        (b"event: message_stop\n\n", [], "missing_data"),
         (b"data:\n\n", [], "missing_data"),
         (b"data: [DONE]\n\n", [], "done_marker"),
     ],
@@ -91,3 +91,22 @@ def test_an_event_is_yielded_as_soon_as_it_is_whole():
 def test_a_type_cannot_forge_an_event():
     forged = {"type": 'x\ndata: {"type":"error"}\n'}
     assert decode(to_sse([forged]))[0] == [forged]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"data:\n",
+        b"data: keepalive\n",
+        b"data: {}\n",
+        b"data: 1\n",
+        b"data: a\ndata: b\n",
+        b"data: {\n",
+        b'data: {"type":"pong"}\n',
+        b"data: \xff\n",
+    ],
+)
+def test_a_ping_is_a_ping_whatever_its_data(data):
+    decoder = SSEDecoder(on_deviation=lambda *found: pytest.fail(str(found)))
+    assert list(decoder.feed(b"event: ping\n%b\n" % data)) == [PING]

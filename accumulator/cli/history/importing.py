@@ -1,6 +1,5 @@
 """Tell what kind of file `history import` was given, and read all of it before storing any."""
 
-import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +14,8 @@ from accumulator.history.recording import interrupted_turn
 from accumulator.history.transfer import parse_lines
 from accumulator.history.turn import TURN_DEPTH, Turn, as_turn, as_turns, checked_name
 from accumulator.reading.log_reader import LogReader
-from accumulator.wire.document import parse_document
-from accumulator.wire.sources import pieces
+from accumulator.sources import read
+from accumulator.wire.document import parse_document, to_text
 
 _LINE_END = re.compile(r"\r\n|\r|\n")  # `splitlines` would also split at U+2028 inside a string.
 # A file that does not parse is known by its first lines, so that the error is about its own kind.
@@ -67,13 +66,12 @@ def _read(data: bytes) -> Import:
 
 
 def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
-    encoding = json.detect_encoding(data)
-    text = data.decode(encoding, "replace")  # Only to tell the kinds apart: Bedrock's is binary.
+    text = to_text(data, "replace")  # Only to tell the kinds apart: Bedrock's is binary.
     first, head = _first_line(text), text.lstrip()[:_HEAD]
     if _has(first, "conversation") or _EXPORT.search(head):
-        return Import("export", parse_lines(_LINE_END.split(data.decode(encoding))))
+        return Import("export", parse_lines(_LINE_END.split(to_text(data))))
     if _has(first, "role"):
-        return Import("messages", {"": _turn_lines(data.decode(encoding))})
+        return Import("messages", {"": _turn_lines(to_text(data))})
     if not head or (_MESSAGES.search(head) and "message_start" not in head and first is None):
         raise why_no_document
     return _stream(data)
@@ -82,11 +80,8 @@ def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
 def _stream(data: bytes) -> Import:
     reader, turns = LogReader(), []
     try:
-        for piece in pieces(data):
-            for body in reader.messages(piece):
-                turns.append(
-                    replace(as_turn(body), invalid_inputs=reader.accumulator.invalid_inputs)
-                )
+        for body in read(data, reader, reader.messages):
+            turns.append(replace(as_turn(body), invalid_inputs=reader.accumulator.invalid_inputs))
     except StreamError as error:
         # After a whole message, a fault's `partial` may be that same message again.
         if error.partial is not None and not (turns and turns[-1].message == error.partial):
