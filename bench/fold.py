@@ -1,4 +1,4 @@
-"""From bytes to message, beside the official SDKs."""
+"""From a request to its message, and from bytes to a message, beside the official SDKs."""
 
 import asyncio
 import subprocess
@@ -6,7 +6,8 @@ import sys
 import time
 import tracemalloc
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,7 @@ SCALABLE: dict[str, tuple[Callable[[int], bytes], int]] = {
     "thinking, 100 KB tool input": (workloads.thinking_and_tool, 100_000),
     "50 KB table-like tool input": (workloads.table_tool, 50_000),
 }
+SPLITS = {"16 KB": workloads.in_16_kb, "one event": workloads.by_event}
 
 
 def main() -> None:
@@ -43,36 +45,89 @@ def main() -> None:
     loads |= {name: [make(size)] for name, (make, size) in SCALABLE.items()}
     if recordings := workloads.recordings():
         loads[f"{len(recordings)} real recordings"] = recordings
+    header = ["Workload", "Chunks", "create(stream=True)", "stream()", "async create"]
+    header += ["async stream()", "Floor: draining"]
+    rows = (
+        [name, title, *_through_sdk([split(stream) for stream in streams])]
+        for name, streams in loads.items()
+        for title, split in SPLITS.items()
+    )
+    table("Through the SDK's own calls", header, rows)
     header = ["Workload", "µs an event", "Python SDK", "TypeScript SDK"]
     header += ["async: µs an event", "async Python SDK"]
     with node("fold.mjs") as typescript:
-        for title, split in (
-            ("16 KB chunks", workloads.in_16_kb),
-            ("One event a chunk", workloads.by_event),
-        ):
+        for title, split in SPLITS.items():
             rows = (
                 [name, *_speed([split(stream) for stream in streams], typescript)]
                 for name, streams in loads.items()
             )
-            table(title, header, rows)
+            table(f"From bytes, in chunks of {title}", header, rows)
     header = ["Workload", "Time at 10x the size", "Message at 10x", "Peak memory at 10x"]
     table("Growth", header, _growth())
     table("Start-up", ["Command", "ms", "Less an idle Python"], _start_up())
 
 
+class Calls:
+    """The Python SDK on an in-process transport, asked once for each of these streams."""
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams, self._current = streams, list[bytes]()
+        self._loop = asyncio.new_event_loop()
+        self._messages = sdk_client(lambda: self._current).messages
+        self._async_messages = async_sdk_client(lambda: self._current).messages
+
+    def timer(self, ask: Callable[[Any], object]) -> Timer:
+        def work() -> None:
+            for self._current in self._streams:  # noqa: B020
+                ask(self._messages)
+
+        return cpu(work)
+
+    def async_timer(self, ask: Callable[[Any], Awaitable[object]]) -> Timer:
+        async def work() -> None:
+            for self._current in self._streams:  # noqa: B020
+                await ask(self._async_messages)
+
+        return cpu(lambda: self._loop.run_until_complete(work()))
+
+
+def _final_message(messages: Any) -> None:
+    with messages.stream(**REQUEST) as stream:
+        stream.get_final_message()
+
+
+async def _final_message_async(messages: Any) -> None:
+    async with messages.stream(**REQUEST) as stream:
+        await stream.get_final_message()
+
+
+def _create(messages: Any) -> Any:
+    return messages.create(**REQUEST, stream=True)
+
+
+def _through_sdk(streams: Streams) -> Row:
+    calls = Calls(streams)
+    timers = {
+        "python": calls.timer(_final_message),
+        "create": calls.timer(lambda messages: accumulate(_create(messages))),
+        "stream": calls.timer(lambda messages: accumulate(messages.stream(**REQUEST))),
+        "floor": calls.timer(lambda messages: deque(_create(messages).response.iter_bytes(), 0)),
+        "python async": calls.async_timer(_final_message_async),
+        "async create": calls.async_timer(lambda messages: accumulate_async(_create(messages))),
+        "async stream": calls.async_timer(
+            lambda messages: accumulate_async(messages.stream(**REQUEST))
+        ),
+    }
+    times = race(timers)
+    return [
+        *(ratio(times, "python", ours) for ours in ("create", "stream")),
+        *(ratio(times, "python async", ours) for ours in ("async create", "async stream")),
+        ratio(times, "python", "floor"),
+    ]
+
+
 def _speed(streams: Streams, typescript: Callable[[object], Any] | None) -> Row:
-    current: list[bytes] = []
-    client, async_client = sdk_client(lambda: current), async_sdk_client(lambda: current)
-
-    def sdk() -> None:
-        for current[:] in streams:
-            with client.messages.stream(**REQUEST) as stream:
-                stream.get_final_message()
-
-    async def async_sdk() -> None:
-        for current[:] in streams:
-            async with async_client.messages.stream(**REQUEST) as stream:
-                await stream.get_final_message()
+    calls = Calls(streams)
 
     async def ours_async() -> None:
         for chunks in streams:
@@ -81,9 +136,9 @@ def _speed(streams: Streams, typescript: Callable[[object], Any] | None) -> Row:
     loop = asyncio.new_event_loop()
     timers: dict[str, Timer] = {
         "ours": cpu(lambda: [accumulate(chunks) for chunks in streams]),
-        "python": cpu(sdk),
+        "python": calls.timer(_final_message),
         "ours async": cpu(lambda: loop.run_until_complete(ours_async())),
-        "python async": cpu(lambda: loop.run_until_complete(async_sdk())),
+        "python async": calls.async_timer(_final_message_async),
     }
     if typescript:
         typescript({"streams": [[b64encode(c).decode() for c in chunks] for chunks in streams]})

@@ -38,7 +38,7 @@ def _text_row(pieces: list[bytes], typescript: Node) -> Row:
     client, async_client = sdk_client(lambda: pieces), async_sdk_client(lambda: pieces)
 
     async def ours_async() -> None:
-        response = async_client.messages.with_streaming_response.create(**REQUEST, stream=True)
+        response = async_client.messages.create(**REQUEST, stream=True)
         async for _ in chunks_async(response):
             pass
 
@@ -81,7 +81,7 @@ def _contenders(pieces: list[bytes], typescript: Node = None, event: str = "") -
     client = sdk_client(lambda: pieces)
 
     def ours() -> None:
-        deque(chunks(client.messages.with_streaming_response.create(**REQUEST, stream=True)), 0)
+        deque(chunks(client.messages.create(**REQUEST, stream=True)), 0)
 
     def sdk() -> None:
         with client.messages.stream(**REQUEST) as stream:
