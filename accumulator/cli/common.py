@@ -1,6 +1,5 @@
 """What the subcommands share: their input, their output and their exit codes."""
 
-import json
 import re
 import sys
 from collections.abc import Callable
@@ -8,11 +7,10 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import click
-import msgspec
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
-from accumulator.live import printable
+from accumulator.live.terminal import json_text, printable
 from accumulator.wire import MAX_EVENT_BYTES
 from accumulator.wire.document import parse_document
 
@@ -69,11 +67,7 @@ def say(text: str, end: str = "\n") -> None:
 
 
 def say_json(value: object, *, one_line: bool = False) -> None:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if not one_line:  # The `indent` of `json` is several times as slow.
-        laid_out = msgspec.json.format(text.encode(errors="surrogatepass"), indent=2)
-        text = laid_out.decode(errors="surrogatepass")
-    say(text)
+    say(json_text(value, in_one_line=one_line))
 
 
 def tell(text: str) -> None:

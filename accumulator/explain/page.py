@@ -1,4 +1,4 @@
-"""A trace as one page that needs nothing else. Its script replays changes; it knows no rules."""
+"""A trace as one page that needs nothing else. Its script applies edits; it knows no rules."""
 
 import gzip
 import json
@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 
 from accumulator.explain.record import Edit, Step, Trace
-from accumulator.explain.sentences import SENTENCES
+from accumulator.explain.sentences import RULES, SENTENCES
 from accumulator.fold.values import encode_json
+from accumulator.live.terminal import json_text
 
-_SCRIPTS = "values.js", "json_view.js", "timeline.js", "page.js"
+_SCRIPTS = "values.js", "json_view.js", "timeline.js", "menus.js", "page.js"
 
 
 def page(trace: Trace, title: str) -> str:
@@ -23,7 +24,9 @@ def page(trace: Trace, title: str) -> str:
     steps = [_step(step, keys) for step in trace.steps]
     data = {
         "title": title,
+        "rules": RULES,
         "sentences": SENTENCES,
+        "printed": None if trace.message is None else json_text(trace.message) + "\n",
         "blocks": msgspec.to_builtins(trace.blocks),
         "steps": steps,
         "keys": list(keys),
@@ -46,6 +49,7 @@ def _step(step: Step, keys: dict[str, int]) -> dict[str, Any]:
         "block": step.block,
         "findings": [found._asdict() for found in step.findings],
         "wire": step.wire,
+        "wireError": step.wire_error and len(step.wire[: step.wire_error].encode("utf-16-le")) // 2,
         "event": None if step.event is None else _exact(step.event),
         "changes": [_change(change, keys) for change in step.changes],
         "buffered": step.buffered,

@@ -31,6 +31,7 @@ class Step(msgspec.Struct):
     event: Any
     rule: str = "skipped"  # A key of `SENTENCES`.
     wire: str = ""  # The lines that it came in, if it was a server-sent event or no JSON.
+    wire_error: int | None = None  # The place in `wire` at which it could not be read.
     block: int | None = None  # A place in `Trace.blocks`.
     changes: list[Edit] = []
     buffered: str = ""  # What a call's buffer gained, and how that changed its preview.

@@ -1,5 +1,16 @@
 """A sentence for each thing that the fold can do with an event. The rules are the fold's."""
 
+RULES = [
+    "The body is `message_start`'s message, filled in. Nothing is added or dropped.",
+    "A delta goes to the block at its index. Strings are appended, citations are pushed, and a"
+    " compaction delta assigns its fields.",
+    "A tool's input comes as pieces of JSON text. It is parsed once, when its block stops.",
+    "Input that is no JSON object is never repaired, and never ends the stream.",
+    "`message_delta` is merged into the body. Its counts are totals, so they overwrite.",
+    "A `fallback` block sets the model. A stop marked `incomplete` withdraws its block.",
+    "`ping` and unknown events are skipped.",
+]
+
 # The number of the rule, where one applies, and the sentence.
 SENTENCES: dict[str, tuple[int | None, str]] = {
     "message_start": (1, "The body begins as this message. Later events only fill it in."),

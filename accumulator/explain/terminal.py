@@ -65,8 +65,9 @@ class _Report:
         changes = (change for step in steps for change in step.changes)
         for _, group in groupby(changes, lambda one: one.path if one.op == "append" else id(one)):
             yield from self._wrapped(_describe(list(group)), _LINES_A_CHANGE)
-        if last.event is None:  # It was cut short, or could not be read.
-            for line in last.wire.split("\n")[-2:] if last.wire else ():
+        if last.event is None and last.wire:  # It was cut short, or could not be read.
+            start = max(0, (last.wire_error or 0) - 3 * self._room // 2)
+            for line in ("… " * bool(start) + last.wire[start:]).split("\n")[:3]:
                 yield from self._wrapped(line, _LINES_A_CHANGE)
         for found in last.findings:
             colour, mark = ("red", "✗") if found.is_fault else ("yellow", "!")

@@ -1,6 +1,9 @@
 """A model's text, made safe to print."""
 
+import json
 import re
+
+import msgspec
 
 from accumulator.fold.effects import ValuePath
 
@@ -17,6 +20,15 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Like `printable`, for text that must not begin a line or a column of its own."""
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def json_text(value: object, *, in_one_line: bool = False) -> str:
+    """A value as the commands print it."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if not in_one_line:  # The `indent` of `json` is several times as slow.
+        laid_out = msgspec.json.format(text.encode(errors="surrogatepass"), indent=2)
+        text = laid_out.decode(errors="surrogatepass")
+    return printable(text)
 
 
 def path_text(path: ValuePath) -> str:

@@ -152,6 +152,13 @@ class SSEDecoder(LineDecoder):
             self.on_deviation(code, detail)
 
 
+def is_field(line: str) -> bool:
+    """Whether the decoder takes an event's name or data from this line."""
+    return line.startswith(("event:", "data:")) or (
+        not line.startswith(":") and bool(_STRAY_FIELD.search(line.encode(errors="replace")))
+    )
+
+
 def _begins_another(name: str, data: bytes | bytearray, more: bytes) -> bool:
     """Whether more data must belong to another event. Plain text may always go on."""
     is_text = name == "error" or (name == "ping" and not more.lstrip().startswith(b"{"))

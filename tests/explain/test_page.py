@@ -5,12 +5,16 @@ import shutil
 
 import pytest
 
-from accumulator import MessageAccumulator
+from accumulator import MessageAccumulator, check
 from accumulator.explain.page import page
 from accumulator.explain.trace import trace
-from tests.support import WEATHER, block, call, delta, end, error, sse, start, stop, text
+from accumulator.fold import rules
+from tests.support import WEATHER, block, call, delta, end, error, invoke, sse, start, stop, text
 
 pytestmark = pytest.mark.slow
+
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 720}
+at_both_sizes = pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
 
 @pytest.fixture(scope="module")
@@ -26,14 +30,16 @@ def browser():
 def open_page(browser, tmp_path):
     """Whatever a test does, the page must raise no error and ask for nothing but itself."""
     path, trouble = tmp_path / "page.html", []
+    own = path.as_uri(), "blob:", "data:"
     context = browser.new_context(offline=True)
     context.on("weberror", lambda failure: trouble.append(failure.error))
     context.on("console", lambda message: trouble.append(message.text))
-    context.on("request", lambda to: to.url.startswith(path.as_uri()) or trouble.append(to.url))
+    context.on("request", lambda to: to.url.startswith(own) or trouble.append(to.url))
 
-    def opened(source, *, at=1, title="reply.sse"):
+    def opened(source, *, at=1, title="reply.sse", size=DESKTOP):
         path.write_text(page(trace(source), title), "utf-8")
         tab = context.new_page()
+        tab.set_viewport_size(size)
         tab.goto(f"{path.as_uri()}#{at}")
         tab.wait_for_selector("#body .line")
         return tab
@@ -41,6 +47,15 @@ def open_page(browser, tmp_path):
     yield opened
     context.close()
     assert trouble == []
+
+
+def pasted(tab):
+    tab.evaluate("document.body.append(document.createElement('textarea'))")
+    tab.locator("textarea").focus()
+    tab.keyboard.press("Control+v")
+    value = tab.input_value("textarea")
+    tab.locator("textarea").evaluate("field => field.remove()")
+    return value
 
 
 def position(tab):
@@ -125,7 +140,10 @@ def test_play_runs_to_the_end_unless_it_is_paused(open_page):
 def test_findings_are_marked_where_they_occur(open_page):
     tab = open_page(sse([start(), *call(0, '{"a":"b",', "!"), *text(5, "a")[:-1], error()]))
     assert tab.text_content("#ending") == "failed"
-    assert tab.locator(".bar").all_text_contents() == ["tool_use find (invalid)", "text (open)"]
+    assert [bar.get_attribute("title") for bar in tab.locator(".bar").all()] == [
+        "tool_use find (invalid)",
+        "text (open)",
+    ]
     assert tab.locator(".finding-mark").count() == 3
     for expected in (5, "invalid_input"), (6, "index_gap"), (8, "failed"), (5, "invalid_input"):
         tab.keyboard.press("f")
@@ -176,3 +194,117 @@ def test_20_000_events_make_a_small_page_that_folds_what_is_long(open_page, tmp_
     assert tab.locator("#body .line").count() < 200
     tab.get_by_text("more members").click()
     assert "block 50" in tab.text_content("#body")
+
+
+LONG = sse(
+    [
+        start(),
+        *text(0, "é😀\n" * 2000, "\u202e"),
+        *call(1, json.dumps({"n": 2**70, "rows": [{"row": "a" * 900}] * 300})),
+        *end("tool_use"),
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"), [(LONG, []), (LONG[:-200], ["--partial"])], ids=["whole", "cut"]
+)
+def test_copy_gives_what_fold_prints(open_page, data, options):
+    tab = open_page(data, at=3)
+    assert tab.text_content("#copy") == ("Copy what arrived" if options else "Copy body")
+    tab.click("#copy")
+    assert pasted(tab) == invoke("fold", *options, input=data).stdout
+
+
+@at_both_sizes
+def test_download_gives_what_fold_prints(open_page, size):
+    tab = open_page(LONG, size=size)
+    with tab.expect_download() as download:
+        tab.click("#download")
+    assert download.value.suggested_filename == "reply.json"
+    assert download.value.path().read_bytes() == invoke("fold", input=LONG).stdout_bytes
+
+
+def test_a_selection_is_copied_whole_and_never_looks_whole_while_it_is_not(open_page):
+    tab = open_page(LONG, at=99)
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(tab.locator("#body .string:has(.more)").first.text_content())
+    tab.locator("#body").select_text()
+    tab.keyboard.press("Control+c")
+    assert json.loads(pasted(tab)) == json.loads(invoke("fold", input=LONG).stdout)
+
+
+@at_both_sizes
+def test_any_event_or_block_can_be_reached_and_the_address_follows(open_page, size):
+    small = [event for at in range(1, 8) for event in text(at, "a")]
+    tab = open_page(sse([start(), *text(0, *"a" * 13_000), *small, *end()]), size=size)
+    tab.fill("#number", "12345")
+    tab.press("#number", "Enter")
+    assert (position(tab), tab.evaluate("location.hash")) == (12345, "#12345")
+    tab.click("#forward")
+    tab.reload()
+    tab.wait_for_selector("#body .line")
+    assert (position(tab), tab.input_value("#number")) == (12346, "12346")
+    for number in range(1, 8):
+        tab.click("#blocks-button")
+        tab.locator("#blocks li button").nth(number).click()
+        assert position(tab) == 13_001 + 3 * number
+
+
+@at_both_sizes
+def test_each_finding_can_be_reached_where_check_places_it(open_page, size):
+    data = sse([start(), *text(0, *"a" * 999), *call(2, "{"), stop(2), *end("tool_use")])
+    places = [found.event_number for found in check(data)]
+    assert places == [1003, 1005, 1006]
+    tab = open_page(data, size=size)
+    assert (tab.text_content("#ending"), tab.locator(".badge.complete").count()) == (
+        "complete, with flaws",
+        0,
+    )
+    for place in places:
+        tab.click(".finding-mark")
+        assert position(tab) == place
+    for number, place in enumerate(places):
+        tab.click("#findings-button")
+        tab.locator("#all-findings li button").nth(number).click()
+        assert position(tab) == place
+
+
+def test_an_event_is_shown_as_sent_with_its_stray_lines_and_its_error(open_page):
+    stray = b'[12:00] data: {"type":"ping"}\n\n'
+    broken = b'data: {"a":"%b"!,"b":"%b"}\n\n' % ("😀".encode() * 5000, b"b" * 5000)
+    tab = open_page(sse([start()]) + b"set-cookie: secret\n" + stray + broken, at=2)
+    assert tab.text_content("#wire") == stray.decode().strip()
+    tab.click("#forward")
+    assert marked(tab, "#wire") == ["!"]
+
+
+def test_on_a_phone_each_change_is_in_sight_and_no_label_is_clipped(open_page):
+    tab, changes = open_page(WEATHER, size=PHONE), 0
+    clipped = (
+        "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.outerHTML)"
+    )
+    for _ in range(23):
+        if tab.locator("#body mark").count():
+            mark, pane = tab.locator("#body mark").first, tab.locator("#body-pane .scroll")
+            mark, pane = mark.bounding_box(), pane.bounding_box()
+            assert pane["y"] <= mark["y"] < pane["y"] + pane["height"] - 12 < PHONE["height"]
+            changes += 1
+        assert tab.locator(".bar, h2, h2 *, button, html").evaluate_all(clipped) == []
+        tab.keyboard.press("ArrowRight")
+    assert changes == 17
+
+
+def test_space_presses_the_button_that_has_the_focus(open_page):
+    tab = open_page(WEATHER)
+    tab.press("#forward", "Space")
+    assert (position(tab), tab.text_content("#play")) == (2, "Play")
+
+
+def test_the_page_lists_the_rules_of_the_fold(open_page):
+    tab = open_page(WEATHER)
+    tab.click("text=The rules")
+    listed = tab.locator("#about li").all_inner_texts()
+    account = " ".join(rules.__doc__.replace("`", "").split())
+    assert all(f"{number}. {rule}" in account for number, rule in enumerate(listed, 1))
+    assert len(listed) == 7

@@ -22,28 +22,49 @@ const visible = (text) =>
   );
 const escaped = (text) => visible(JSON.stringify(text).slice(1, -1));
 
-// The nodes for a text, with its middle folded away if it is long.
+// The nodes for a text, with its middle folded away if it is long. A string is closed before the
+// gap and opened after it, so that the shortened form can never pass for the whole one.
 function shortened(text, spell) {
   if (text.length <= 3 * STRING_ENDS) return [spell(text)];
   const whole = (at) => at + /[\udc00-\udfff]/.test(text[at]); // Never between a pair's halves.
   const [from, to] = [whole(STRING_ENDS), whole(text.length - STRING_ENDS)];
-  const middle = more(count(to - from, "more character"), () => {
-    middle.replaceWith(spell(text.slice(from, to)));
-  });
+  const quote = spell === escaped ? '"' : "";
+  const label = `${quote} … ${count(to - from, "more character")} … ${quote}`;
+  const middle = more(label, () => middle.replaceWith(spell(text.slice(from, to))));
   return [spell(text.slice(0, from)), middle, spell(text.slice(to))];
 }
 
-// The same, with the last `added` characters marked.
-function grownText(text, added, spell) {
-  const nodes = shortened(text.slice(0, text.length - added), spell);
-  return added ? [...nodes, element("mark", "", ...shortened(text.slice(-added), spell))] : nodes;
+// The same, with the characters from `from` to `to` marked.
+function markedText(text, from, to, spell) {
+  if (from === to) return shortened(text, spell);
+  const mark = element("mark", "", ...shortened(text.slice(from, to), spell));
+  return [...shortened(text.slice(0, from), spell), mark, ...shortened(text.slice(to), spell)];
 }
 
+const grownText = (text, added, spell) => markedText(text, text.length - added, text.length, spell);
+
 function more(label, unfold) {
-  const button = element("button", "more", `… ${label}`);
+  const button = element("button", "more", label);
   button.onclick = unfold;
   return button;
 }
+
+// Whatever is copied is unfolded first. That may disturb the selection, so a range stands in for it.
+addEventListener("copy", () => {
+  const selection = getSelection();
+  if (!selection.rangeCount || selection.isCollapsed) return;
+  const range = selection.getRangeAt(0).cloneRange();
+  const folded = [...document.querySelectorAll(".more")].filter((one) => range.intersectsNode(one));
+  if (!folded.length) return;
+  for (const button of folded) {
+    const replaced = button.closest(".folded") ?? button;
+    const [endsInside, next] = [replaced.contains(range.endContainer), replaced.nextSibling];
+    button.onclick({ isForCopy: true });
+    if (endsInside && next) range.setEndBefore(next);
+  }
+  selection.removeAllRanges();
+  selection.addRange(range);
+});
 
 // Changes as a tree of their paths, which says where a value is new or how much a string gained.
 function marksOf(changes) {
@@ -63,14 +84,19 @@ function marksOf(changes) {
 
 class JsonLines {
   lines = document.createDocumentFragment();
-  #budget = LINE_BUDGET;
+  #budget;
+
+  constructor(showsAll = false) {
+    this.#budget = showsAll ? Infinity : LINE_BUDGET;
+  }
 
   // `place` is where the value stands: its depth, its key, the comma after it, and its marks.
   add(value, place) {
     const { label, comma, mark } = place;
     place.isNew ||= mark?.isNew;
     if (typeof value === "string") {
-      const text = grownText(value, place.isNew ? 0 : (mark?.added ?? 0), escaped);
+      const added = place.isNew ? 0 : (mark?.added ?? 0);
+      const text = this.#budget === Infinity ? [escaped(value)] : grownText(value, added, escaped);
       return this.#line(place, label, element("span", "string", '"', ...text, '"'), comma);
     }
     if ("literal" in value) {
@@ -92,6 +118,7 @@ class JsonLines {
     const [changedKey] = parent.mark?.inside.keys() ?? [];
     const changed = members.findIndex(([key]) => key === changedKey);
     const isShown = (at) =>
+      this.#budget === Infinity ||
       to - from <= 4 * ends ||
       at < from + ends ||
       at >= to - ends ||
@@ -113,12 +140,13 @@ class JsonLines {
   }
 
   #folded(place, before, memberCount, after, unfold) {
-    const button = more(count(memberCount, "more member"), () => {
-      const view = new JsonLines();
+    const button = more(`… ${count(memberCount, "more member")}`, ({ isForCopy }) => {
+      const view = new JsonLines(isForCopy);
       unfold(view);
       line.replaceWith(view.lines);
     });
     const line = this.#line(place, before, button, after);
+    line.classList.add("folded");
   }
 
   #line({ depth, isNew }, ...parts) {

@@ -1,7 +1,5 @@
 // Shows one step of the trace at a time, and moves between them.
 
-const byId = (id) => document.getElementById(id);
-
 async function unpack(base64) {
   const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
@@ -14,7 +12,7 @@ for (const change of steps.flatMap((step) => [...step.changes, ...step.previewCh
 }
 const lastStep = steps.length - 1;
 const eventCount = steps.filter((step) => step.isEvent).length;
-const body = new Replay((at) => steps[at].changes);
+const body = new Playback((at) => steps[at].changes);
 const timeline = new Timeline(byId("timeline"), trace, jumpTo);
 let current = 0;
 let call; // The latest call to be shown: its number and its preview.
@@ -26,34 +24,51 @@ function show(at) {
   current = Math.max(0, Math.min(lastStep, at));
   const step = steps[current];
   byId("slider").value = current;
+  byId("number").value = step.isEvent ? current + 1 : "";
+  showInAddress();
   timeline.show(current, step.block);
   showExplanation(step);
   showEvent(step);
   showCall(step);
   showBody(step);
-  for (const id of ["body", "buffer", "preview"]) revealChange(byId(id));
+  for (const id of ["body", "buffer", "preview", "wire"]) revealChange(byId(id));
+}
+
+// Browsers refuse more than about a hundred changes of the address in ten seconds.
+let recentAddresses = 0;
+let addressTimer;
+function showInAddress() {
+  const write = () => {
+    history.replaceState(null, "", `#${current + 1}`);
+    recentAddresses++;
+    setTimeout(() => recentAddresses--, 10_000);
+  };
+  clearTimeout(addressTimer);
+  if (recentAddresses < 60) write();
+  else addressTimer = setTimeout(write, 250);
 }
 
 function showExplanation({ rule, findings }) {
   const [number, sentence] = trace.sentences[rule];
   Object.assign(byId("rule"), { hidden: !number, textContent: `Rule ${number}` });
-  const parts = sentence.split("`").map((part, at) => (at % 2 ? element("code", "", part) : part));
-  byId("sentence").replaceChildren(...parts);
+  byId("sentence").replaceChildren(...withCode(sentence));
   byId("findings").replaceChildren();
   for (const found of findings.slice(-20)) {
     const advice = element("div", "quiet", found.advice);
-    const parts = [element("code", "", found.code), visible(found.detail), advice];
+    const parts = [...findingText(found), advice];
     byId("findings").append(element("div", `finding ${toneOf([found])}`, ...parts));
   }
 }
 
-function showEvent({ isEvent, name, line, wire, event }) {
-  const position = `Event ${(current + 1).toLocaleString("en")} of ${eventCount.toLocaleString("en")}`;
-  byId("position").textContent = isEvent ? position : "End of input";
+function showEvent({ isEvent, name, line, wire, wireError, event }) {
+  byId("position").textContent = isEvent ? `Event ${(current + 1).toLocaleString("en")}` : "End of input";
   byId("slider").setAttribute("aria-valuetext", byId("position").textContent);
   byId("name").textContent = isEvent ? visible(name) : "";
   byId("line").textContent = line ? `line ${line.toLocaleString("en")}` : "";
-  byId("wire").textContent = visible(wire);
+  // A cut is marked at its last character, and any other error at its first.
+  const from = wireError === null ? 0 : Math.min(wireError, wire.length - 1);
+  const text = markedText(wire, from, wireError === null ? 0 : from + 1, visible);
+  byId("wire").replaceChildren(...(wire ? text : []));
   const ifAbsent = isEvent || wire ? "This could not be read as an event." : "Nothing more came.";
   showJson(byId("event"), event === null ? undefined : revive(event), [], ifAbsent);
 }
@@ -64,7 +79,7 @@ function showCall(step) {
   if (byId("call").hidden) return;
   const number = step.block;
   if (call?.number !== number) {
-    const preview = new Replay((at) => (steps[at].block === number ? steps[at].previewChanges : []));
+    const preview = new Playback((at) => (steps[at].block === number ? steps[at].previewChanges : []));
     call = { number, preview };
   }
   const own = steps.slice(block.first, current + 1).filter((one) => one.block === number);
@@ -152,29 +167,27 @@ const KEYS = {
 };
 
 addEventListener("keydown", (event) => {
-  const isForButton = event.key === " " && event.target.matches(".more");
-  if (!KEYS[event.key] || event.altKey || event.ctrlKey || event.metaKey || isForButton) return;
+  const isForTarget = event.target.closest?.(event.key === " " ? "button, #number" : "#number, .menu");
+  if (!KEYS[event.key] || event.altKey || event.ctrlKey || event.metaKey || isForTarget) return;
   event.preventDefault();
   KEYS[event.key](event);
 });
 byId("back").onclick = () => jumpTo(current - 1);
 byId("forward").onclick = () => jumpTo(current + 1);
 byId("play").onclick = playOrPause;
-byId("ending").onclick = () => jumpTo(lastStep);
+byId("number").max = eventCount;
+byId("number").onfocus = pause;
+byId("number").onchange = ({ target: { valueAsNumber } }) =>
+  jumpTo(isNaN(valueAsNumber) ? current : Math.min(Math.floor(valueAsNumber), eventCount) - 1);
 byId("slider").max = lastStep;
 byId("slider").oninput = ({ target }) => jumpTo(target.valueAsNumber);
 onhashchange = () => jumpTo((parseInt(location.hash.slice(1)) || 1) - 1);
 
 // Starting
 
-const ending = steps[lastStep].rule;
-const findingCount = steps.reduce((sum, step) => sum + step.findings.length, 0);
-const totals = [count(eventCount, "event"), count(blocks.length, "block")];
-if (findingCount) totals.push(count(findingCount, "finding"));
 document.title = `${visible(trace.title)} · accumulator explain`;
 byId("title").textContent = visible(trace.title);
-byId("totals").textContent = totals.join(" · ");
-byId("ending").textContent = ending;
-byId("ending").classList.add(ending === "complete" ? "complete" : "fault");
-byId("finding-key").hidden = !findingCount;
+byId("total").textContent = `of ${eventCount.toLocaleString("en")}`;
+byId("finding-key").hidden = !steps.some((step) => step.findings.length);
+setUpMenus(trace, jumpTo);
 onhashchange();

@@ -8,8 +8,8 @@ function revive(value) {
 
 const memberOf = (holder, key) => (holder instanceof Map ? holder.get(key) : holder[key]);
 
-// A value as it stood after any step, found by replaying the changes that the fold made.
-class Replay {
+// A value as it stood after any step, found by applying the changes that the fold made.
+class Playback {
   #changesAt;
   #holder = [undefined];
   #done = 0;
