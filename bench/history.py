@@ -18,6 +18,7 @@ from uuid import uuid4
 
 from accumulator import accumulate, accumulate_async
 from accumulator.history import AsyncHistory, History, Turn, fingerprint
+from accumulator.history.cache import Cache
 from bench import workloads
 from bench.harness import BENCH, Timer, cpu, each, race, ratio, table
 
@@ -146,7 +147,7 @@ def _loading(folder: Path) -> Iterator[list[str]]:
 
 
 def _first_load(history: History, name: str) -> None:
-    history._memory.forget(name)  # As in a new process, but with a connection, as the peers have.
+    history._cache = Cache()  # As in a new process, but with a connection, as the peers have.
     history.messages(name)
 
 

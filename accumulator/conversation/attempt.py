@@ -33,23 +33,19 @@ _PASSING_ERRORS = (
 
 @dataclass
 class Attempt:
-    """A driver enters a recording and `send()`, calls `begin`, and then `read` for each piece.
-
-    The outcome is the stored turn.
-    """
+    """A driver enters `send()`, calls `begin`, and then `read` for each piece."""
 
     request: JSONObject
     send: Callable[[], Any]  # Gives the SDK's context manager for the raw response.
-    expect: int
+    recording: Recording
     is_shown: bool
     may_retry: bool
     may_repeat_server_calls: bool
     will_retry: bool = False
     sdk_retries: int = 0
 
-    def begin(self, recording: Recording, response: Any) -> None:
-        self.recording = recording
-        self._live = LiveReader(recording) if self.is_shown else None
+    def begin(self, response: Any) -> None:
+        self._live = LiveReader(self.recording) if self.is_shown else None
         self.sdk_retries = response.retries_taken
         self.may_retry &= response.headers.get("x-should-retry") != "false"
 

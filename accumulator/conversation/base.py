@@ -10,7 +10,6 @@ from anthropic import NotGiven, Omit, Timeout, not_given
 from accumulator.conversation.content import prompt_turn
 from accumulator.conversation.loop import Loop, Settings
 from accumulator.conversation.request import Endpoint
-from accumulator.conversation.steps import Steps
 from accumulator.conversation.tools import Toolbox
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import AsyncHistory, History
@@ -80,11 +79,11 @@ class BaseConversation:
 
     def _plan(
         self, content: Content | None, request: JSONObject, *, is_shown: bool = False
-    ) -> tuple[Loop, Steps[None]]:
+    ) -> Loop:
         given = (self._keywords | _checked(request)).items()
         keywords = {key: value for key, value in given if not isinstance(value, (NotGiven, Omit))}
-        loop = Loop(self._settings, keywords, is_shown=is_shown)
-        return loop, loop.steps(None if content is None else prompt_turn(content))
+        prompt = None if content is None else prompt_turn(content)
+        return Loop(self._settings, keywords, prompt, is_shown=is_shown)
 
 
 def _checked(request: JSONObject) -> JSONObject:

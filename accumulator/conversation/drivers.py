@@ -1,4 +1,4 @@
-"""The two ways to carry out the loop's steps: by blocking, and by awaiting."""
+"""The two ways to carry out the loop's actions: by blocking, and by awaiting."""
 
 import asyncio
 import time
@@ -9,11 +9,12 @@ from contextvars import copy_context
 from inspect import isawaitable
 from typing import Any, cast
 
+from accumulator.conversation.actions import Call, Raised, Read, Show, Sleep, Write, advance
 from accumulator.conversation.base import BaseConversation, Content
 from accumulator.conversation.errors import ConversationBusy
 from accumulator.conversation.loop import Loop
-from accumulator.conversation.steps import Call, Raised, Show, Sleep, Steps, advance
 from accumulator.fold.shapes import Message
+from accumulator.history import AsyncHistory, History
 from accumulator.live import Chunk
 from accumulator.sources import read, read_async
 
@@ -36,57 +37,60 @@ class Conversation(BaseConversation):
 
     def send(self, content: Content, **request: Any) -> Message:
         """Say something, and run tools until the turn ends. Returns the last body."""
-        return cast(Message, self._finish(*self._plan(content or "", request)))
+        return cast(Message, self._finish(self._plan(content or "", request)))
 
     def resume(self, **request: Any) -> Message | None:
         """Do what is left undone, if anything. Returns the last body; None if there is no turn."""
-        return self._finish(*self._plan(None, request))
+        return self._finish(self._plan(None, request))
 
     def stream(
         self, content: Content | None = None, **request: Any
     ) -> Generator[Chunk, None, None]:
         """`send`, or without content `resume`, as an iterator of chunks. Close it to interrupt."""
-        return self._chunks(self._plan(content, request, is_shown=True)[1])
+        return self._chunks(self._plan(content, request, is_shown=True))
 
-    def _finish(self, loop: Loop, steps: Steps[None]) -> Message | None:
-        for _ in self._chunks(steps):
+    def _finish(self, loop: Loop) -> Message | None:
+        for _ in self._chunks(loop):
             pass
         return loop.body
 
-    def _chunks(self, steps: Steps[None]) -> Generator[Chunk, None, None]:
+    def _chunks(self, loop: Loop) -> Generator[Chunk, None, None]:
         """One call at a time. An iterator that was left open gives way, and stores its turn."""
         if self._current:
             if self._current.gi_running:
                 raise ConversationBusy(_STILL_RUNNING)
             self._current.close()
-        self._current = driver = self._drive(steps)
+        self._current = driver = self._drive(loop)
         yield from driver
         if self._current is not driver:
             raise ConversationBusy(_TAKEN_OVER)
 
-    def _drive(self, steps: Steps[None]) -> Generator[Chunk, None, None]:
-        history, name = self._settings.history, self._settings.name
+    def _drive(self, loop: Loop) -> Generator[Chunk, None, None]:
+        history = cast(History, self._settings.history)
+        lease = history._lease(self._settings.name)
+        actions = loop.actions(history, lease)
         outcome: Any = None
-        while (step := advance(steps, outcome)) is not None:
-            outcome = None
-            try:
-                if isinstance(step, Show):
-                    yield step.chunk
-                elif isinstance(step, Sleep):
-                    time.sleep(step.seconds)
-                elif isinstance(step, Call):
-                    if isawaitable(outcome := step.outcome()):  # It would pass for a yes.
-                        raise TypeError("an async function needs AsyncConversation")
-                else:
-                    with (
-                        history.recording(name, expect=step.expect) as recording,
-                        step.send() as response,
-                    ):
-                        step.begin(recording, response)
-                        yield from read(response, recording, step.read)
-                    outcome = recording.turn
-            except Exception as error:
-                outcome = Raised(error)
+        try:
+            while (action := advance(actions, outcome)) is not None:
+                outcome = None
+                try:
+                    if isinstance(action, Show):
+                        yield action.chunk
+                    elif isinstance(action, Sleep):
+                        time.sleep(action.seconds)
+                    elif isinstance(action, Call):
+                        if isawaitable(outcome := action.outcome()):  # It would pass for a yes.
+                            raise TypeError("an async function needs AsyncConversation")
+                    else:
+                        with action.send() as response:
+                            action.begin(response)
+                            yield from read(response, action.recording, action.read)
+                except Exception as error:
+                    outcome = Raised(error)
+            lease.release(None)
+        except BaseException as cause:
+            lease.release(cause)
+            raise
 
 
 class AsyncConversation(BaseConversation):
@@ -95,27 +99,27 @@ class AsyncConversation(BaseConversation):
     _is_async = True
 
     async def send(self, content: Content, **request: Any) -> Message:
-        return cast(Message, await self._finish(*self._plan(content or "", request)))
+        return cast(Message, await self._finish(self._plan(content or "", request)))
 
     async def resume(self, **request: Any) -> Message | None:
-        return await self._finish(*self._plan(None, request))
+        return await self._finish(self._plan(None, request))
 
     def stream(self, content: Content | None = None, **request: Any) -> AsyncGenerator[Chunk, None]:
-        return self._chunks(self._plan(content, request, is_shown=True)[1])
+        return self._chunks(self._plan(content, request, is_shown=True))
 
-    async def _finish(self, loop: Loop, steps: Steps[None]) -> Message | None:
-        async for _ in self._chunks(steps):
+    async def _finish(self, loop: Loop) -> Message | None:
+        async for _ in self._chunks(loop):
             pass
         return loop.body
 
-    async def _chunks(self, steps: Steps[None]) -> AsyncGenerator[Chunk, None]:
+    async def _chunks(self, loop: Loop) -> AsyncGenerator[Chunk, None]:
         # After a `break`, asyncio closes an iterator in a task of its own, and only later.
         async with self._closing:
             if self._current:
                 if self._current.ag_running:
                     raise ConversationBusy(_STILL_RUNNING)
                 await self._current.aclose()
-            driver: Any = self._drive(steps)
+            driver: Any = self._drive(loop)
             self._current = driver
         try:
             async for chunk in driver:
@@ -128,33 +132,43 @@ class AsyncConversation(BaseConversation):
         if self._current is not driver:
             raise ConversationBusy(_TAKEN_OVER)
 
-    async def _drive(self, steps: Steps[None]) -> AsyncGenerator[Chunk, None]:
-        history, name = self._settings.history, self._settings.name
+    async def _drive(self, loop: Loop) -> AsyncGenerator[Chunk, None]:
+        store = cast(AsyncHistory, self._settings.history)
+        history = await store._history()
+        lease = history._lease(self._settings.name)
+        actions = loop.actions(history, lease)
         outcome: Any = None
-        while (step := advance(steps, outcome)) is not None:
-            outcome = None
-            try:
-                if isinstance(step, Show):
-                    yield step.chunk
-                elif isinstance(step, Sleep):
-                    await asyncio.sleep(step.seconds)
-                elif isinstance(step, Call):
-                    outcome = await _without_blocking(step)
-                else:
-                    async with (
-                        history.recording(name, expect=step.expect) as recording,
-                        step.send() as response,
-                        aclosing(read_async(response, recording, step.read)) as chunks,
-                    ):
-                        step.begin(recording, response)
-                        async for chunk in chunks:
-                            yield chunk
-                    outcome = recording.turn
-            except Exception as error:
-                outcome = Raised(error)
+        try:
+            while (action := advance(actions, outcome)) is not None:
+                outcome = None
+                try:
+                    if isinstance(action, Show):
+                        yield action.chunk
+                    elif isinstance(action, Sleep):
+                        await asyncio.sleep(action.seconds)
+                    elif isinstance(action, Call):
+                        outcome = await _without_blocking(action, store, lease.conversation)
+                    else:
+                        async with (
+                            action.send() as response,
+                            aclosing(read_async(response, action.recording, action.read)) as chunks,
+                        ):
+                            action.begin(response)
+                            async for chunk in chunks:
+                                yield chunk
+                except Exception as error:
+                    outcome = Raised(error)
+        except BaseException as cause:
+            await store._release(lease, cause)
+            raise
+        await store._release(lease, None)
 
 
-async def _without_blocking(call: Call) -> Any:
+async def _without_blocking(call: Call, store: AsyncHistory, conversation: str) -> Any:
+    if isinstance(call, Read):
+        return await store._read(lambda _: call.outcome())
+    if isinstance(call, Write):
+        return await store._write(conversation, lambda _: call.outcome())
     outcome = call.outcome() if call.is_async else await _in_own_thread(call)
     return await outcome if isawaitable(outcome) else outcome
 

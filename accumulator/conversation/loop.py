@@ -1,21 +1,23 @@
-"""All that a conversation decides, with no I/O: a generator of steps for a driver to carry out.
+"""All that a conversation decides, with no I/O: a generator of actions for a driver to carry out.
 
     store the prompt ─▶ ask ─▶ store the reply ─▶ for each call: mark it, run it, store its result
                          ▲                                                            │
                          └────────────────────────────────────────────────────────────┘
 
 Each thing is stored before the next one begins. So wherever a process stops, the stored turns
-show the place, and to resume is only to enter the loop there.
+show the place, and to resume is only to enter the loop there. All of it is done under one lease
+on the conversation, so a second call is refused, and a deletion ends this one.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, cast
+from typing import cast
 
 from anthropic.lib.tools import ToolError
 
+from accumulator.conversation.actions import Actions, Call, Read, Show, Sleep, Write
 from accumulator.conversation.attempt import Attempt, back_off
 from accumulator.conversation.errors import (
     ContextOverflow,
@@ -23,20 +25,23 @@ from accumulator.conversation.errors import (
     TooManyRounds,
     naming_overflow,
 )
-from accumulator.conversation.position import Position, position
 from accumulator.conversation.request import (
     Endpoint,
-    context_of,
     forced_choice,
     request_for,
     resumption_after,
+    system_and_tools,
 )
-from accumulator.conversation.steps import Call, Show, Sleep, Steps
 from accumulator.conversation.tools import Toolbox, error_result, log
 from accumulator.fold.errors import StreamError
 from accumulator.fold.grammar import CALL_TYPES, PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject, Message
-from accumulator.history import ConversationMoved, Turn, replay
+from accumulator.history import AsyncHistory, ConversationMoved, History, Recording, Turn, replay
+from accumulator.history.position import Position, position, since_prompt
+from accumulator.history.recording import Limits
+from accumulator.history.store.branch import Branch
+from accumulator.history.store.lease import Lease, Occupied, once
+from accumulator.history.turn import as_turn
 from accumulator.live import DiscardChunk, DoneChunk, ToolResultChunk
 
 _CALLS_ARE_ANSWERED = ("tool_use", "max_tokens", *PAUSING_STOP_REASONS)
@@ -45,7 +50,7 @@ _CALLS_ARE_ANSWERED = ("tool_use", "max_tokens", *PAUSING_STOP_REASONS)
 @dataclass(frozen=True)
 class Settings:
     endpoint: Endpoint
-    history: Any
+    history: History | AsyncHistory
     name: str
     toolbox: Toolbox
     approve: Callable[[JSONObject], object] | None
@@ -57,13 +62,15 @@ class Settings:
 
 
 class Loop:
-    """One `send`, `stream` or `resume`. Once its steps are done, `body` is the last reply."""
+    """One `send`, `stream` or `resume`. Once its actions are done, `body` is the last reply."""
 
-    def __init__(self, settings: Settings, keywords: JSONObject, *, is_shown: bool) -> None:
+    def __init__(
+        self, settings: Settings, keywords: JSONObject, prompt: Turn | None, *, is_shown: bool
+    ) -> None:
         self.body: Message | None = None
         self._settings, self._keywords, self._is_shown = settings, keywords, is_shown
-        self._history, self._name = settings.history, settings.name
-        self._context = context_of(keywords)
+        self._name, self._prompt = settings.name, prompt
+        self._context = system_and_tools(keywords)
         self._rounds = 0
         self._turns: list[Turn] = []  # What this call has read or stored, from the prompt at least.
 
@@ -72,27 +79,39 @@ class Loop:
         """How many turns there are, unless someone else has written."""
         return self._turns[-1].number
 
-    def steps(self, prompt: Turn | None) -> Steps[None]:
-        at = yield from (self._begin(prompt) if prompt else self._take_up())
+    def actions(self, history: History, lease: Lease) -> Actions[None]:
+        """The driver ends the lease, however these end. That stores a reply that was cut short."""
+        self._history, self._lease = history, lease
+        at = yield from (self._begin(self._prompt) if self._prompt else self._take_up())
         if at:
             yield from self._go_on(at)
 
-    def _begin(self, prompt: Turn) -> Steps[Position]:
-        if self._settings.token_budget is not None:  # Once stored, it would block all that follow.
-            turns = [*(yield Call(self._history.turns, self._name)), prompt]
+    def _begin(self, prompt: Turn) -> Actions[Position]:
+        add_prompt = once(lambda branch: [branch.add(prompt, None)])
+        if self._settings.token_budget is None:
+            self._turns += yield from self._take_lease(add_prompt)
+        else:  # Once stored, a prompt that is too long would block all that follow.
+            turns = [*(yield from self._take_lease(Branch.read)), prompt]
             past = replay(turns, **self._context)
             yield from self._check_budget(request_for(self._keywords, turns, past))
-        self._turns.append((yield Call(self._history.append, self._name, prompt)))
+            self._turns += yield Write(self._lease.write, add_prompt)
         return (yield from self._ask(is_counted=True))
 
-    def _take_up(self) -> Steps[Position | None]:
-        self._turns = yield Call(self._history.turns, self._name)
+    def _take_up(self) -> Actions[Position | None]:
+        self._turns = yield from self._take_lease(lambda one: since_prompt(one.latest_first()))
         at = position(self._turns)
         if self._turns and (at is None or resumption_after(self._turns)):
             return (yield from self._ask())
         return at
 
-    def _go_on(self, at: Position) -> Steps[None]:
+    def _take_lease(self, work: Callable[[Branch], list[Turn]]) -> Actions[list[Turn]]:
+        try:
+            turns: list[Turn] = yield Write(self._lease.take, work, alone=True)
+        except Occupied as error:
+            raise ConversationBusy(f"{error}; `History.follow` shows its reply") from None
+        return turns
+
+    def _go_on(self, at: Position) -> Actions[None]:
         was_cut = False
         while True:
             self.body = cast(Message, at.reply.message)
@@ -110,10 +129,11 @@ class Loop:
 
     # The model's part.
 
-    def _ask(self, *, is_counted: bool = False) -> Steps[Position]:
+    def _ask(self, *, is_counted: bool = False) -> Actions[Position]:
         settings, sdk_retries = self._settings, 0
         for number in count(1):
-            past = yield Call(self._history.replay, self._name, **self._context)
+            past, prefix, branch = yield Read(self._history._replay, self._name, **self._context)
+            self._lease.check(branch)
             if past.length != self._length:  # Its messages may end in another writer's reply.
                 raise ConversationMoved(self._name, self._length, past.length)
             request = request_for(self._keywords, self._turns, past)
@@ -122,25 +142,30 @@ class Loop:
             attempt = Attempt(
                 request,
                 partial(settings.endpoint.open, request, sdk_retries),
-                expect=past.length,
+                Recording(Limits(), prefix=prefix, expect=past.length),
                 is_shown=self._is_shown,
                 may_retry=number <= settings.max_retries,
                 may_repeat_server_calls=settings.retry_server_calls,
             )
+            self._lease.record(attempt.recording)
             try:
                 with naming_overflow():
-                    reply: Turn = yield attempt
+                    yield attempt
                 break
             except StreamError as error:
                 if not attempt.will_retry:
                     raise
-                if attempt.recording.turn:
-                    self._turns.append(attempt.recording.turn)
+                self._lease.stop_recording()
+                if failed := (yield Write(self._lease.flush)):
+                    self._turns.append(failed)
                 sdk_retries += attempt.sdk_retries
                 delay = back_off(settings.retry_delay, number)
                 log.info("attempt %d failed; the next is in %.2f s: %s", number, delay, error)
                 yield Show(DiscardChunk(str(error), number, delay))
             yield Sleep(delay)
+        if _ends_the_turn(cast(Turn, self._lease.stop_recording())):
+            self._lease.end()  # Now, since the caller may never come back after `done`.
+        reply: Turn = yield Write(self._lease.flush)
         self._rounds += 1
         self._turns.append(reply)
         _warn_if_choice_was_ignored(request, reply)
@@ -148,7 +173,7 @@ class Loop:
             yield Show(DoneChunk(attempt.recording.finish()))
         return Position(reply, [])
 
-    def _check_budget(self, request: JSONObject) -> Steps[None]:
+    def _check_budget(self, request: JSONObject) -> Actions[None]:
         if (budget := self._settings.token_budget) is not None:
             with naming_overflow():
                 tokens = (yield Call(self._settings.endpoint.counter(request))).input_tokens
@@ -157,21 +182,23 @@ class Loop:
 
     # The tools' part.
 
-    def _answer_calls(self, at: Position) -> Steps[None]:
+    def _answer_calls(self, at: Position) -> Actions[None]:
         for call in at.unanswered:
             result = self._settings.toolbox.objection(call, at) or (yield from self._decline(call))
-            # The result of a call that has run is kept, whoever else has written. No other is.
-            expect = self._length if result else None
-            result = result or (yield from self._run(call))
-            message = {"role": "user", "content": [result]}
-            turn = yield Call(self._history.append, self._name, message, expect=expect)
+            if result:
+                add = once(partial(_add_result, result, self._length))
+                [turn] = yield Write(self._lease.write, add)
+            else:  # The result of a call that has run is kept, whatever happens.
+                result = yield from self._run(call, at)
+                self._lease.keep(_result_turn(result))
+                turn = yield Write(self._lease.flush)
             if turn.number != self._length + 1:
                 raise ConversationMoved(self._name, self._length, turn.number - 1)
             self._turns.append(turn)
             at.results.append(result)
             yield Show(ToolResultChunk(call["id"], call["name"], result))
 
-    def _decline(self, call: JSONObject) -> Steps[JSONObject | None]:
+    def _decline(self, call: JSONObject) -> Actions[JSONObject | None]:
         """The error result of a call that `approve` refuses, or None."""
         try:
             if (approve := self._settings.approve) and not (yield Call(approve, call)):
@@ -180,10 +207,28 @@ class Loop:
             return error_result(call, refusal.content)
         return None
 
-    def _run(self, call: JSONObject) -> Steps[JSONObject]:
-        if not (yield Call(self._history.begin_call, self._name, call["id"], expect=self._length)):
+    def _run(self, call: JSONObject, at: Position) -> Actions[JSONObject]:
+        def begin(branch: Branch) -> bool:
+            branch.check_length(self._length)
+            return branch.begin_call(at.reply.number, call["id"])
+
+        if not (yield Write(self._lease.write, begin)):
             raise ConversationBusy(f"another process has just begun the call {call['id']!r}")
         return (yield from self._settings.toolbox.run(call))
+
+
+def _ends_the_turn(reply: Turn) -> bool:
+    at = Position(reply, [])
+    has_calls = at.stop_reason in _CALLS_ARE_ANSWERED and at.unanswered
+    return not (has_calls or at.stop_reason in PAUSING_STOP_REASONS)
+
+
+def _result_turn(result: JSONObject) -> Turn:
+    return as_turn({"role": "user", "content": [result]})
+
+
+def _add_result(result: JSONObject, expect: int, branch: Branch) -> list[Turn]:
+    return [branch.add(_result_turn(result), expect)]
 
 
 def _warn_if_choice_was_ignored(request: JSONObject, reply: Turn) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from accumulator.conversation.position import continued_reply, stops_since_prompt
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import Replay, Turn
+from accumulator.history.position import continued_reply, stops_since_prompt
 
 
-def context_of(keywords: JSONObject) -> JSONObject:
+def system_and_tools(keywords: JSONObject) -> JSONObject:
     """What thinking is bound to, beside the messages. To a history, None would mean "unknown"."""
     return {"system": keywords.get("system") or "", "tools": keywords.get("tools") or []}
 

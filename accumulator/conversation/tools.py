@@ -7,11 +7,11 @@ from typing import Any
 from anthropic.lib.tools import BetaAsyncRunnableToolset, BetaRunnableToolset, ToolError
 from anthropic.types.beta import BetaToolUseBlock
 
+from accumulator.conversation.actions import Actions, Call
 from accumulator.conversation.content import result_content
-from accumulator.conversation.position import Position
-from accumulator.conversation.steps import Call, Steps
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import missing_result
+from accumulator.history.position import Position
 from accumulator.tool_results import invalid_input, tool_result
 
 log = logging.getLogger("accumulator.conversation")
@@ -42,7 +42,7 @@ class Toolbox:
     def objection(self, call: JSONObject, at: Position) -> JSONObject | None:
         """The error result of a call that must not run, or None if it may."""
         call_id, toolset = call["id"], call.get("toolset_name")
-        if sum(block.get("id") == call_id for block in at.reply.blocks) != 1:
+        if at.uses_of_ids[call_id] != 1:
             return error_result(call, "Not run: the call has no id of its own.")
         has_begun, is_invalid = call_id in at.reply.begun, invalid_input(call) is not None
         if has_begun or is_invalid or at.stop_reason != "tool_use":
@@ -58,7 +58,7 @@ class Toolbox:
             return error_result(call, "Not executed: an earlier action in this turn failed.")
         return None
 
-    def run(self, call: JSONObject) -> Steps[JSONObject]:
+    def run(self, call: JSONObject) -> Actions[JSONObject]:
         """The SDK validates the input, and only then calls the function."""
         try:
             if toolset := call.get("toolset_name"):

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from accumulator.history.errors import (
+    ConversationDeleted,
     ConversationMoved,
     DamagedStore,
     HistoryError,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncHistory",
     "Change",
+    "ConversationDeleted",
     "ConversationMoved",
     "DamagedStore",
     "Fingerprint",

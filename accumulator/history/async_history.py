@@ -3,7 +3,8 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncGenerator, Callable, Iterable
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from inspect import isawaitable
@@ -12,17 +13,37 @@ from typing import Any, TypeVar
 from anyio import CancelScope
 
 from accumulator.fold.shapes import JSONObject, Message
+from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
+from accumulator.history import following
 from accumulator.history.errors import HistoryError
 from accumulator.history.history import History, Request
-from accumulator.history.recording import Recording
+from accumulator.history.recording import Limits, Recording
 from accumulator.history.sending.changes import Replay
+from accumulator.history.store.lease import Lease
 from accumulator.history.store.listing import Summary
 from accumulator.history.turn import Turn
+from accumulator.live import Chunk
 from accumulator.sources import AsyncSource, read_async
+from accumulator.wire import MAX_EVENT_BYTES
 
 T = TypeVar("T")
 
-_THREADS = 4  # Its own, so that a busy store never starves the loop's default executor.
+_THREADS = 4  # For reading, and as many for writing.
+_GRACE_SECONDS = 0.5  # How long a task that is cancelled waits for its write.
+
+
+class _Threads:
+    """The store's own, so that it never starves the loop's default executor."""
+
+    def __init__(self) -> None:
+        self.opening = threading.Lock()
+        self.readers = ThreadPoolExecutor(_THREADS, "history")  # No writer can keep these busy.
+        # A conversation always has the same one, so its writes keep their order.
+        self.writers = [ThreadPoolExecutor(1, "history") for _ in range(_THREADS)]
+
+    def shut_down(self) -> None:
+        for executor in self.readers, *self.writers:
+            executor.shutdown()
 
 
 class AsyncHistory:
@@ -33,12 +54,11 @@ class AsyncHistory:
 
     def __init__(self, location: str | os.PathLike[str] | History, *, create: bool = True) -> None:
         self._location, self._create = location, create
-        self._opening = threading.Lock()
-        self._executors: dict[int, ThreadPoolExecutor] = {}
+        self._threads_by_process: dict[int, _Threads] = {}
         self._is_closed = False
 
     async def __aenter__(self) -> "AsyncHistory":
-        await self._run(lambda history: None)
+        await self._history()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -46,9 +66,11 @@ class AsyncHistory:
 
     async def close(self) -> None:
         self._is_closed = True
-        await asyncio.to_thread(self._threads().shutdown)
+        await asyncio.to_thread(self._threads().shut_down)
         if isinstance(self._location, History):
             await asyncio.to_thread(self._location.close)
+
+    # Adding turns.
 
     async def append(
         self,
@@ -58,14 +80,16 @@ class AsyncHistory:
         request: Request | None = None,
         expect: int | None = None,
     ) -> Turn:
-        return await self._run(
-            History.append, conversation, message, request=request, expect=expect
+        return await self._write(
+            conversation, lambda h: h.append(conversation, message, request=request, expect=expect)
         )
 
     async def extend(
         self, conversation: str, messages: Iterable[Any], *, expect: int | None = None
     ) -> list[Turn]:
-        return await self._run(History.extend, conversation, messages, expect=expect)
+        return await self._write(
+            conversation, lambda h: h.extend(conversation, messages, expect=expect)
+        )
 
     async def record(
         self,
@@ -73,10 +97,16 @@ class AsyncHistory:
         source: AsyncSource,
         *,
         on_event: Callable[[Any], object] | None = None,
-        **options: Any,
+        request: Request | None = None,
+        expect: int | None = None,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> Message:
         """`on_event` may be a coroutine function."""
-        async with self.recording(conversation, **options) as recording:
+        limits = Limits(strict, max_depth, max_event_bytes, max_message_bytes)
+        async with _RecordingBlock(self, conversation, request, expect, limits) as recording:
             take = recording.step if on_event else recording.feed
             async with aclosing(read_async(source, recording, take)) as events:
                 async for event in events:
@@ -85,96 +115,183 @@ class AsyncHistory:
             return recording.finish()
 
     async def relay(
-        self, conversation: str, source: AsyncSource, **options: Any
+        self,
+        conversation: str,
+        source: AsyncSource,
+        *,
+        request: Request | None = None,
+        expect: int | None = None,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> AsyncGenerator[Any, None]:
+        limits = Limits(strict, max_depth, max_event_bytes, max_message_bytes)
+        block = _RecordingBlock(self, conversation, request, expect, limits)
         async with (
-            self.recording(conversation, **options) as recording,
+            block as recording,
             aclosing(read_async(source, recording, recording.step)) as events,
         ):
             async for event in events:
+                if recording.accumulator.stage == "ended":  # The caller may leave here.
+                    await self._release(block.lease, None)
                 yield event
             recording.finish()
 
     def recording(
-        self, conversation: str, **options: Any
+        self,
+        conversation: str,
+        *,
+        request: Request | None = None,
+        expect: int | None = None,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> AbstractAsyncContextManager[Recording]:
-        return _RecordingBlock(self, conversation, options)
+        limits = Limits(strict, max_depth, max_event_bytes, max_message_bytes)
+        return _RecordingBlock(self, conversation, request, expect, limits)
+
+    # Changing conversations.
 
     async def begin_call(
         self, conversation: str, call_id: str, *, expect: int | None = None
     ) -> bool:
-        return await self._run(History.begin_call, conversation, call_id, expect=expect)
+        return await self._write(
+            conversation, lambda h: h.begin_call(conversation, call_id, expect=expect)
+        )
+
+    async def set_metadata(self, conversation: str, metadata: Mapping[str, Any]) -> None:
+        await self._write(conversation, lambda h: h.set_metadata(conversation, metadata))
 
     async def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
-        await self._run(History.fork, conversation, name, at=at)
+        await self._write(conversation, lambda h: h.fork(conversation, name, at=at))
 
     async def delete(self, conversation: str) -> bool:
-        return await self._run(History.delete, conversation)
+        return await self._write(conversation, lambda h: h.delete(conversation))
 
-    async def turns(self, conversation: str) -> list[Turn]:
-        return await self._run(History.turns, conversation)
+    # Reading.
+
+    async def turns(
+        self, conversation: str, *, after: int = 0, limit: int | None = None
+    ) -> list[Turn]:
+        return await self._read(lambda h: h.turns(conversation, after=after, limit=limit))
 
     async def running(self, conversation: str) -> list[Turn]:
-        return await self._run(History.running, conversation)
+        return await self._read(lambda h: h.running(conversation))
+
+    async def follow(self, conversation: str) -> AsyncGenerator[Chunk, None]:
+        follower = following.Follower(conversation)
+        while True:
+            sight = await self._read(lambda h: h._database.read(follower.look))
+            for chunk in follower.chunks(sight):
+                yield chunk
+            if follower.is_over:
+                return
+            await asyncio.sleep(following.POLL_SECONDS)
+
+    async def pending_calls(self, conversation: str) -> list[JSONObject]:
+        return await self._read(lambda h: h.pending_calls(conversation))
 
     async def messages(
         self, conversation: str, *, system: Any = None, tools: Any = None
     ) -> list[Any]:
-        return await self._run(History.messages, conversation, system=system, tools=tools)
+        return await self._read(lambda h: h.messages(conversation, system=system, tools=tools))
 
     async def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
-        return await self._run(History.replay, conversation, system=system, tools=tools)
+        return await self._read(lambda h: h.replay(conversation, system=system, tools=tools))
 
-    async def conversations(self) -> list[Summary]:
-        return await self._run(History.conversations)
-
-    async def usage(self, conversation: str | None = None) -> JSONObject:
-        return await self._run(History.usage, conversation)
-
-    def _threads(self) -> ThreadPoolExecutor:
-        """Each process has its own: after a fork, the child would wait for the parent's."""
-        if (process := os.getpid()) not in self._executors:
-            self._executors.setdefault(process, ThreadPoolExecutor(_THREADS, "history"))
-        return self._executors[process]
-
-    def _opened(self) -> History:
-        with self._opening:
-            if not isinstance(self._location, History):
-                self._location = History(self._location, create=self._create)
-            return self._location
-
-    async def _run(self, method: Callable[..., T], *arguments: Any, **options: Any) -> T:
-        if self._is_closed:
-            raise HistoryError("the store is closed")
-        job = asyncio.wrap_future(
-            self._threads().submit(lambda: method(self._opened(), *arguments, **options))
+    async def conversations(
+        self,
+        *,
+        prefix: str = "",
+        newest_first: bool = False,
+        limit: int | None = None,
+        after: Summary | None = None,
+    ) -> list[Summary]:
+        return await self._read(
+            lambda h: h.conversations(
+                prefix=prefix, newest_first=newest_first, limit=limit, after=after
+            )
         )
+
+    async def usage(self, conversation: str | None = None, *, by_model: bool = False) -> JSONObject:
+        return await self._read(lambda h: h.usage(conversation, by_model=by_model))
+
+    # For this package alone.
+
+    async def _history(self) -> History:
+        is_open = isinstance(self._location, History) and not self._is_closed
+        return self._opened() if is_open else await self._read(lambda history: history)
+
+    async def _read(self, work: Callable[[History], T]) -> T:
+        return await self._submit(self._threads().readers, work)
+
+    async def _write(self, conversation: str, work: Callable[[History], T]) -> T:
+        job = self._submit(self._threads().writers[hash(conversation) % _THREADS], work)
         try:
             return await asyncio.shield(job)
         except asyncio.CancelledError:
-            # Whoever cancelled must find the store settled, however often they cancel. Web
-            # frameworks do so by anyio, which would cancel this wait without pause.
+            # Whoever cancelled should find the store settled, however often they cancel. Web
+            # frameworks do so by anyio, which would cancel this wait without pause. But a store
+            # that is locked must not hold up a timeout, so then the write goes on without us.
+            job.add_done_callback(lambda job: job.cancelled() or job.exception())
+            deadline = time.monotonic() + _GRACE_SECONDS
             with CancelScope(shield=True):
-                while not job.done():
+                while not job.done() and (left := deadline - time.monotonic()) > 0:
                     with suppress(asyncio.CancelledError):
-                        await asyncio.wait([job])
+                        await asyncio.wait([job], timeout=left)
             raise
+
+    async def _release(self, lease: Lease, cause: BaseException | None) -> None:
+        lease.end(cause)
+        is_stopped = not isinstance(cause, Exception | None)
+        if not (lease.is_settled or (is_stopped and self._is_closed)):  # Closing has saved it.
+            await self._write(lease.conversation, lambda _: lease.release(cause))
+
+    def _submit(
+        self, executor: ThreadPoolExecutor, work: Callable[[History], T]
+    ) -> "asyncio.Future[T]":
+        if self._is_closed:
+            raise HistoryError("the store is closed")
+        return asyncio.wrap_future(executor.submit(lambda: work(self._opened())))
+
+    def _threads(self) -> _Threads:
+        """Each process has its own: after a fork, the child would wait for the parent's."""
+        if (process := os.getpid()) not in self._threads_by_process:
+            self._threads_by_process.setdefault(process, _Threads())
+        return self._threads_by_process[process]
+
+    def _opened(self) -> History:
+        with self._threads().opening:
+            if not isinstance(self._location, History):
+                self._location = History(self._location, create=self._create)
+            return self._location
 
 
 class _RecordingBlock:
     """Not a generator: at its end asyncio would close one at the same time as its user does."""
 
-    def __init__(self, store: AsyncHistory, conversation: str, options: JSONObject) -> None:
-        self._store, self._conversation, self._options = store, conversation, options
+    def __init__(
+        self,
+        store: AsyncHistory,
+        conversation: str,
+        request: Request | None,
+        expect: int | None,
+        limits: Limits,
+    ) -> None:
+        self._store, self._arguments = store, (conversation, request, expect, limits)
 
     async def __aenter__(self) -> Recording:
-        self._recording = await self._store._run(
-            History._prepare, self._conversation, **self._options
-        )
-        self._store._opened()._recorder.saver.watch(self._recording)
-        return self._recording
+        recording, self.lease = await self._store._read(lambda h: h._prepare(*self._arguments))
+        try:
+            await self._store._write(
+                self.lease.conversation, lambda h: h._begin(recording, self.lease)
+            )
+        except BaseException as cause:
+            await self._store._release(self.lease, cause)
+            raise
+        return recording
 
     async def __aexit__(self, _: object, cause: BaseException | None, __: object) -> None:
-        is_stopped = cause is not None and not isinstance(cause, Exception)
-        if not (is_stopped and self._store._is_closed):  # Closing has saved it as a draft.
-            await self._store._run(lambda one: one._recorder.conclude(self._recording, cause))
+        await self._store._release(self.lease, cause)

@@ -4,9 +4,9 @@ from accumulator.fold.shapes import JSONObject
 
 
 class HistoryError(Exception):
-    """The store could not be opened, read or written. Nothing in it was changed.
+    """The store could not be opened, read or written.
 
-    If a recorded response could not be stored, `unsaved` holds it.
+    If a recorded response could not become the conversation's next turn, `unsaved` holds it.
     """
 
     unsaved: JSONObject | None = None
@@ -40,3 +40,14 @@ class ConversationMoved(HistoryError):
 
     def __str__(self) -> str:
         return f"{self.conversation!r} has {self.found} turns where {self.expected} were expected"
+
+
+class ConversationDeleted(ConversationMoved):
+    """The conversation was deleted while a reply or a tool was at work for it."""
+
+    def __init__(self, conversation: str) -> None:
+        super().__init__(conversation, 0, 0)
+        self.args = (conversation,)
+
+    def __str__(self) -> str:
+        return f"{self.conversation!r} has been deleted"

@@ -1,29 +1,42 @@
 """Conversations in a database."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import AbstractContextManager, closing
-from typing import Any
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, TypeVar
+from weakref import finalize
 
 from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject, Message
-from accumulator.history.errors import HistoryError
-from accumulator.history.memory import Memory, Progress
-from accumulator.history.recording import Recording
+from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
+from accumulator.history import following
+from accumulator.history.cache import Cache, LatestReply, Progress
+from accumulator.history.errors import ConversationDeleted, HistoryError
+from accumulator.history.position import position, since_prompt
+from accumulator.history.recording import Limits, Recording
 from accumulator.history.sending.changes import Replay
-from accumulator.history.sending.prefix import context_of, fingerprint_of_request
+from accumulator.history.sending.prefix import closing_quote, context_of, fingerprint_of_request
 from accumulator.history.sending.replay import client_calls, with_prefixes
 from accumulator.history.sending.replayer import parse_to_replay
-from accumulator.history.store.access import read_after, read_turns, reading, writing
-from accumulator.history.store.conversation import StoredConversation
-from accumulator.history.store.listing import Summary, summaries
-from accumulator.history.store.location import open_database
-from accumulator.history.store.recorder import Recorder
-from accumulator.history.turn import Fingerprint, Turn, as_turn, as_turns, checked_name
-from accumulator.history.usage import total_usage
+from accumulator.history.store import copies
+from accumulator.history.store.branch import Branch
+from accumulator.history.store.database import BRIEF, USUAL, Transaction
+from accumulator.history.store.drafts import Drafts, locked, with_orphans
+from accumulator.history.store.keeper import Keeper, log
+from accumulator.history.store.lease import Lease, once
+from accumulator.history.store.listing import Summary, summaries, usage_of_all
+from accumulator.history.store.opening import open_database
+from accumulator.history.transfer import Exported
+from accumulator.history.turn import Fingerprint, Turn, as_turn, as_turns, checked_name, plain
+from accumulator.history.usage import UsageByModel, add_usage, over_all_models
+from accumulator.live import Chunk
 from accumulator.sources import Source, read, read_all
+from accumulator.wire import MAX_EVENT_BYTES
 
+T = TypeVar("T")
 Request = Mapping[str, Any]
 
 
@@ -32,13 +45,16 @@ class History:
 
     A writer that passes `expect` gets `ConversationMoved` unless the conversation has exactly
     that many turns. `request` holds the `messages`, `system` and `tools` that a response
-    answers; it defaults to what this object's `messages` last gave for the conversation.
+    answers. It defaults to the request that an HTTP response carries, or else to what this
+    object's `messages` gave for the conversation.
     """
 
     def __init__(self, location: str | os.PathLike[str], *, create: bool = True) -> None:
         self._database = open_database(location, create)
-        self._recorder = Recorder(self._database)
-        self._memory = Memory()
+        self._keeper = Keeper(self._database)
+        self._cache = Cache()
+        # Also at exit, when running streams are saved once more.
+        self._close = finalize(self, self._keeper.close)
 
     def __enter__(self) -> "History":
         return self
@@ -50,10 +66,9 @@ class History:
         return f"History({self._database.name!r})"
 
     def close(self) -> None:
-        self._recorder.saver.close()
-        self._database.close()
+        self._close()
 
-    # Writing.
+    # Adding turns.
 
     def append(
         self,
@@ -64,20 +79,24 @@ class History:
         expect: int | None = None,
     ) -> Turn:
         """Store a request turn or a whole body. It is durable once this returns."""
-        turn = as_turn(message)
+        turn, entry = as_turn(message), self._cache[checked_name(conversation)]
         if turn.role == "assistant" and not turn.prefix:
-            turn = replace(turn, prefix=self._prefix(conversation, request))
-        with writing(self._database, conversation) as stored:
-            return stored.add(turn, expect)
+            prefix = entry.likely_request() if request is None else fingerprint_of_request(request)
+            turn = replace(turn, prefix=prefix)
+        return self._add(conversation, turn, lambda branch: [branch.add(turn, expect)])[0]
 
     def extend(
         self, conversation: str, messages: Iterable[Any], *, expect: int | None = None
     ) -> list[Turn]:
         """Store all of these turns exactly as given, or none of them."""
-        turns = as_turns(messages)
-        with writing(self._database, conversation) as stored:
-            stored.check_length(expect)
-            return stored.extend(turns)
+
+        def add(branch: Branch) -> list[Turn]:
+            branch.check_length(expect)
+            return branch.extend(turns)
+
+        if not (turns := as_turns(messages)):
+            return self._write(conversation, add, create=False)
+        return self._add(conversation, turns[0], add)
 
     def record(
         self,
@@ -85,13 +104,19 @@ class History:
         source: Source,
         *,
         on_event: Callable[[Any], object] | None = None,
-        **options: Any,
+        request: Request | None = None,
+        expect: int | None = None,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> Message:
         """Fold a stream and store it. Raises as `accumulate` does, keeping what arrived.
 
-        `on_event` gets each event once it is folded. The options are those of `recording`.
+        `on_event` gets each event once it is folded. The last four options are `accumulate`'s.
         """
-        with self.recording(conversation, **options) as recording:
+        limits = Limits(strict, max_depth, max_event_bytes, max_message_bytes)
+        with self._recording(conversation, request, expect, limits) as (recording, _):
             if on_event is None:
                 read_all(source, recording, recording.feed)
             else:
@@ -101,62 +126,141 @@ class History:
             return recording.finish()
 
     def relay(
-        self, conversation: str, source: Source, **options: Any
+        self,
+        conversation: str,
+        source: Source,
+        *,
+        request: Request | None = None,
+        expect: int | None = None,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> Generator[Any, None, None]:
         """Like `record`, as an iterator of the events. To close it early interrupts the turn."""
-        with self.recording(conversation, **options) as recording:
-            yield from read(source, recording, recording.step)
+        limits = Limits(strict, max_depth, max_event_bytes, max_message_bytes)
+        with (
+            self._recording(conversation, request, expect, limits) as (recording, lease),
+            closing(read(source, recording, recording.step)) as events,
+        ):
+            for event in events:
+                if recording.accumulator.stage == "ended":  # The caller may leave here.
+                    lease.release(None)
+                yield event
             recording.finish()
 
-    def recording(self, conversation: str, **options: Any) -> AbstractContextManager[Recording]:
-        """A `Reader` to feed. However the block ends, what it has read is stored as a turn.
+    @contextmanager
+    def recording(
+        self,
+        conversation: str,
+        *,
+        request: Request | None = None,
+        expect: int | None = None,
+        strict: bool = False,
+        max_depth: int = MAX_DEPTH,
+        max_event_bytes: int = MAX_EVENT_BYTES,
+        max_message_bytes: int = MAX_MESSAGE_BYTES,
+    ) -> Iterator[Recording]:
+        """A `Reader` to feed. However the block ends, what it has read is stored as a turn."""
+        limits = Limits(strict, max_depth, max_event_bytes, max_message_bytes)
+        with self._recording(conversation, request, expect, limits) as (recording, _):
+            yield recording
 
-        The options are `request`, `expect`, and those of `accumulate`.
-        """
-        return self._recorder.block(self._prepare(conversation, **options))
+    # Changing conversations.
 
     def begin_call(self, conversation: str, call_id: str, *, expect: int | None = None) -> bool:
         """Mark a call of the latest reply as started. Only the first to do so gets True."""
-        with writing(self._database, conversation) as stored:
-            stored.check_length(expect)
-            latest_first = map(stored.read_one, range(stored.length, 0, -1))
-            turn = next((turn for turn in latest_first if turn.role == "assistant"), None)
-            calls = client_calls(turn.message) if turn and turn.status == "complete" else []
-            if turn is None or all(call["id"] != call_id for call in calls):
+
+        def begin(branch: Branch) -> tuple[LatestReply, bool]:
+            branch.check_length(expect)
+            reply = _latest_reply(branch, entry.latest_reply)
+            if call_id not in reply.call_ids:
                 raise HistoryError(f"the latest reply in {conversation!r} has no call {call_id!r}")
-            if call_id not in turn.begun:
-                stored.renote(replace(turn, begun=(*turn.begun, call_id)))
-            return call_id not in turn.begun
+            return reply, branch.begin_call(reply.number, call_id)
+
+        entry = self._cache[checked_name(conversation)]
+        entry.latest_reply, is_first = self._write(conversation, begin, create=False)
+        if is_first:
+            entry.awaited_results.add(call_id)
+        return is_first
+
+    def set_metadata(self, conversation: str, metadata: Mapping[str, Any]) -> None:
+        """Replace the JSON object that is kept with a conversation, such as for its title."""
+
+        def set_it(branch: Branch) -> None:
+            if not branch.exists:  # A title that comes late must not bring it back.
+                raise HistoryError(f"there is no conversation {conversation!r}: add a turn first")
+            branch.set_metadata(copy)
+
+        if not isinstance(copy := plain(metadata), dict):
+            raise ValueError(f"metadata must be a JSON object, not {metadata!r:.60}")
+        self._write(conversation, set_it, create=False)
 
     def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
-        """Begin a new conversation with a copy of the first `at` turns, or of all."""
-        turns = read_turns(self._database, conversation)
-        if not turns or not (at is None or 1 <= at <= len(turns)):
-            raise HistoryError(f"cannot fork {conversation!r} there: it has {len(turns)} turns")
-        with writing(self._database, name) as stored:
-            if stored.length:
+        """Begin a new conversation that shares the first `at` turns, or all."""
+        made: set[int] = set()
+
+        def fork(source: Branch) -> None:
+            if not source.exists or not (at is None or 0 <= at <= source.length):
+                turns = f"it has {source.length} turns"
+                raise HistoryError(f"cannot fork {conversation!r} there: {turns}")
+            branch = locked(source.transaction, name)
+            if branch.id in made:  # Only the answer to the commit was lost.
+                return
+            if branch.exists or Drafts(branch).live:
                 raise HistoryError(f"cannot fork to {name!r}: it already exists")
-            stored.extend(turns[:at])
+            branch.fork_from(source, source.length if at is None else at)
+            made.add(branch.id)
+
+        checked_name(name)
+        self._write(conversation, fork, create=False)
 
     def delete(self, conversation: str) -> bool:
-        """Remove a conversation. False if there was none."""
-        self._memory.forget(conversation)
-        with self._database.writing() as connection:
-            return StoredConversation(
-                self._database, connection, checked_name(conversation)
-            ).delete()
+        """Remove a conversation, with any reply that is running in it. False if there was none."""
+
+        def delete(transaction: Transaction) -> bool:
+            self._database.lock_store(transaction)  # Two forks must not each spare the other's.
+            branch = Branch(transaction, conversation, lock=True)
+            if branch.id:
+                drafts = Drafts(branch)
+                for lease in *drafts.live, *drafts.dead:
+                    drafts.end(lease)
+                branch.delete()
+            self._database.erase(transaction)
+            return bool(branch.id)
+
+        self._cache.keep(checked_name(conversation), Progress())
+        return self._database.write(delete)
 
     # Reading.
 
-    def turns(self, conversation: str) -> list[Turn]:
-        """What happened, as stored. A turn that is still being written is not among them."""
-        return with_prefixes(read_turns(self._database, conversation))
+    def turns(self, conversation: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
+        """What happened, as stored: all turns, or `limit` of those after turn number `after`."""
+        _check_counts(after=after, limit=limit)
+        turns = self._read(conversation, lambda branch: with_orphans(branch, after, limit))
+        return turns if after else with_prefixes(turns)
 
     def running(self, conversation: str) -> list[Turn]:
         """What has been saved of the turns that live writers are still recording."""
-        with reading(self._database, conversation) as stored:
-            drafts = stored.drafts(stored.writers(alive=True))
-        return [replace(turn, status="running", error=None) for turn, _ in drafts]
+        return self._read(conversation, lambda branch: Drafts(branch).running())
+
+    def follow(self, conversation: str) -> Generator[Chunk, None, None]:
+        """The chunks of the running reply, from its start until `done`, whoever records it."""
+        follower = following.Follower(conversation)
+        while True:
+            yield from follower.chunks(self._database.read(follower.look))
+            if follower.is_over:
+                return
+            time.sleep(following.POLL_SECONDS)
+
+    def pending_calls(self, conversation: str) -> list[JSONObject]:
+        """The whole `tool_use` blocks of the last reply that still wait for a result."""
+
+        def latest(branch: Branch) -> list[Turn]:
+            return since_prompt(branch.latest_first()) + Drafts(branch).orphans()
+
+        at = position(self._read(conversation, latest))
+        return at.pending_calls if at else []
 
     def messages(self, conversation: str, *, system: Any = None, tools: Any = None) -> list[Any]:
         """What to send as `messages`. With `system` and `tools`, stale thinking is left out."""
@@ -164,35 +268,141 @@ class History:
 
     def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
         """The messages, with what was changed to make them, the container id and the length."""
+        past, request, branch = self._replay(conversation, system, tools)
+        self._cache[conversation].note_request(request, branch, past.length)
+        return past
+
+    def conversations(
+        self,
+        *,
+        prefix: str = "",
+        newest_first: bool = False,
+        limit: int | None = None,
+        after: Summary | None = None,
+    ) -> list[Summary]:
+        """Those whose names begin with `prefix`. `after` is the last one of the page before."""
+        _check_counts(limit=limit)
+        prefix = prefix and checked_name(prefix)
+        if not isinstance(after, Summary | None):
+            raise TypeError(f"after must be a Summary, not {type(after).__name__}")
+        return self._database.read(lambda one: summaries(one, prefix, newest_first, limit, after))
+
+    def usage(self, conversation: str | None = None, *, by_model: bool = False) -> JSONObject:
+        """The summed `usage` of one conversation, or of all. A reply that forks share is one."""
+
+        def of_one(branch: Branch) -> UsageByModel:
+            return add_usage(branch.usage(), Drafts(branch).orphans())
+
+        if conversation is None:
+            usage = self._database.read(usage_of_all)
+        else:
+            usage = self._read(conversation, of_one)
+        return usage if by_model else over_all_models(usage)
+
+    # For this package alone.
+
+    def _read(self, conversation: str, work: Callable[[Branch], T]) -> T:
+        checked_name(conversation)
+        return self._database.read(lambda transaction: work(Branch(transaction, conversation)))
+
+    def _write(self, conversation: str, work: Callable[[Branch], T], *, create: bool) -> T:
+        self._keeper.catch_up(checked_name(conversation), USUAL)
+        return self._database.write(lambda one: work(locked(one, conversation, create=create)))
+
+    def _add(
+        self, conversation: str, first: Turn, add: Callable[[Branch], list[Turn]]
+    ) -> list[Turn]:
+        def add_unless_deleted(branch: Branch) -> list[Turn]:
+            if not branch.id:
+                raise ConversationDeleted(conversation)
+            return add(branch)
+
+        entry = self._cache[checked_name(conversation)]
+        added = self._write(conversation, once(add_unless_deleted), create=not entry.awaits(first))
+        entry.note_arrivals(added)
+        return added
+
+    def _replay(
+        self, conversation: str, system: Any, tools: Any
+    ) -> tuple[Replay, Fingerprint, int]:
+        """With what is known of a request that sends it, and the id of its branch."""
+
+        def news(branch: Branch) -> tuple[tuple[int, int], list[Turn]]:
+            version = branch.id, branch.revision
+            known = progress.length if version == progress.version else 0
+            return version, with_orphans(branch, known, parse=parse_to_replay)
+
         given, cache_marks = context_of(system, tools)
-        progress, advanced = self._memory.recall(conversation), None
-        while advanced is None:
-            identity, turns = read_after(
-                self._database, conversation, progress.identity, progress.length, parse_to_replay
-            )
-            if identity != progress.identity:
-                progress = Progress(identity)
-            advanced, progress = progress.advanced(turns, given, cache_marks), Progress()
-        self._memory.keep(conversation, advanced[0])
-        return advanced[1]
+        progress = self._cache[checked_name(conversation)].progress
+        while True:
+            version, turns = self._read(conversation, news)
+            if version != progress.version:
+                progress = Progress(version)
+            if advanced := progress.advanced(turns, given, cache_marks):
+                break
+            progress = Progress()
+        progress, past = advanced
+        self._cache.keep(conversation, progress)
+        return past, replace(given, quote=closing_quote(past.messages)), version[0]
 
-    def conversations(self) -> list[Summary]:
-        """Each conversation, by name."""
-        return summaries(self._database)
+    def _export(self, conversation: str) -> Exported:
+        return self._read(conversation, copies.exported)
 
-    def usage(self, conversation: str | None = None) -> JSONObject:
-        """The summed `usage` of one conversation, or of all."""
-        names = (
-            [one.name for one in self.conversations()] if conversation is None else [conversation]
-        )
-        return total_usage(turn for name in names for turn in read_turns(self._database, name))
+    def _merge(self, conversations: dict[str, Exported]) -> dict[str, int]:
+        return self._database.write(partial(copies.merge, conversations))
 
-    def _prefix(self, conversation: str, request: Request | None) -> Fingerprint | None:
-        if request is not None:
-            return fingerprint_of_request(request)
-        return self._memory.recall(conversation).handed_out
+    def _lease(self, conversation: str) -> Lease:
+        return Lease(self._keeper, conversation)
 
     def _prepare(
-        self, conversation: str, request: Request | None = None, **options: Any
-    ) -> Recording:
-        return self._recorder.prepare(conversation, self._prefix(conversation, request), **options)
+        self, conversation: str, request: Request | None, expect: int | None, limits: Limits
+    ) -> tuple[Recording, Lease]:
+        entry = self._cache[checked_name(conversation)]
+        prefix = entry.likely_request() if request is None else fingerprint_of_request(request)
+        recording = Recording(limits, prefix=prefix, is_guess=request is None, expect=expect)
+        may_create = not entry.awaits_reply
+        return recording, Lease(self._keeper, conversation, may_create=may_create, hands_back=True)
+
+    def _begin(self, recording: Recording, lease: Lease) -> None:
+        """Whatever can be known to fail does so now, before any of the stream is read."""
+        try:
+            lease.take(lambda branch: branch.check_length(recording.expect), patience=BRIEF)
+        except HistoryError as error:
+            if type(error) is not HistoryError or self._database.is_closed:
+                raise
+            # The reply is on its way, and the store may be back by its end.
+            log.warning("could not begin to save a stream: %s", error)
+            lease.defer()
+        self._cache[lease.conversation].awaits_reply = False
+        lease.record(recording)
+
+    @contextmanager
+    def _recording(
+        self, conversation: str, request: Request | None, expect: int | None, limits: Limits
+    ) -> Iterator[tuple[Recording, Lease]]:
+        recording, lease = self._prepare(conversation, request, expect, limits)
+        try:
+            self._begin(recording, lease)
+            yield recording, lease
+            lease.release(None)
+        except BaseException as cause:
+            lease.release(cause)
+            raise
+
+
+def _latest_reply(branch: Branch, known: LatestReply) -> LatestReply:
+    """Only the turns since `known` are read, or each call of a reply would read all before it."""
+    if known.branch != branch.id or known.length > branch.length:
+        known = LatestReply(branch.id)
+    for turn in branch.latest_first(known.length):
+        if turn.role == "assistant" and not turn.discarded:
+            calls = client_calls(turn.message) if turn.status == "complete" else []
+            ids = frozenset(call["id"] for call in calls)
+            return LatestReply(branch.id, branch.length, turn.number, ids)
+    return known._replace(length=branch.length)
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if not (count is None or (isinstance(count, int) and count >= 0)):
+            raise ValueError(f"{name} must be a whole number that is not negative, not {count!r}")

@@ -4,23 +4,36 @@ What is saved is the stream itself, a part at a time, and not a snapshot: each b
 written once however long the stream runs, and recovery is the same fold again.
 """
 
-import secrets
-import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from accumulator.fold.errors import StreamError
-from accumulator.fold.values import encode_json, parse_json
-from accumulator.history.turn import Fingerprint, Turn, plain
+from accumulator.fold.shapes import JSONObject
+from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES, encode_json, parse_json
+from accumulator.history.sending.prefix import fingerprint_of_request
+from accumulator.history.sending.replay import has_thinking
+from accumulator.history.turn import Fingerprint, Turn, now, plain
 from accumulator.reading.reader import Reader
 from accumulator.tool_results import invalid_input
+from accumulator.wire import MAX_EVENT_BYTES
+
+_MESSAGES_THAT_MAY_QUOTE = 8  # A quote ends a request, but for system messages.
 
 _as_lines = msgspec.json.Encoder().encode_lines
+
+
+class Limits(NamedTuple):
+    """The options of a `Reader`. A draft keeps them, so that it is folded alike."""
+
+    strict: bool = False
+    max_depth: int = MAX_DEPTH
+    max_event_bytes: int = MAX_EVENT_BYTES
+    max_message_bytes: int = MAX_MESSAGE_BYTES
 
 
 class Recording(Reader):
@@ -28,26 +41,31 @@ class Recording(Reader):
 
     def __init__(
         self,
-        conversation: str,
+        limits: Limits,
+        *,
         prefix: Fingerprint | None,
+        is_guess: bool = False,
         expect: int | None,
-        created_at: str,
-        **options: Any,
+        created_at: str = "",
     ) -> None:
-        super().__init__(**options)
-        self.conversation, self.expect = conversation, expect
+        """If `prefix` is a guess, the request that an HTTP response carries takes its place."""
+        super().__init__(**limits._asdict())
+        self.expect = expect
         self.turn: Turn | None = None  # As stored, once the recording has ended.
-        self.draft = f"{time.time_ns():020}-{secrets.token_hex(4)}"  # Drafts sort by their start.
-        self.header = {
-            "created_at": created_at,
-            "prefix": prefix and msgspec.to_builtins(prefix),
-            "expect": expect,
-            "options": options,
-        }
         self.unsaved: deque[bytes] = deque()  # Another thread takes from its left end.
         self.on_bytes, self.on_values = self.unsaved.append, _line_keeper(self.unsaved)
-        self._prefix, self._created_at = prefix, created_at
+        self.created_at = created_at or now()
+        self._limits, self._prefix, self._is_guess = limits, prefix, is_guess
         self._is_discarded = False
+
+    def header(self) -> JSONObject:
+        """What `recover` needs beside the stream."""
+        return {
+            "created_at": self.created_at,
+            "prefix": msgspec.to_builtins(self._request(with_messages=False)),
+            "expect": self.expect,
+            "options": self._limits._asdict(),
+        }
 
     def discard(self) -> None:
         """Mark this as a failed attempt: it is stored, and never sent."""
@@ -59,16 +77,36 @@ class Recording(Reader):
             if self.fault:
                 raise self.fault
             body = self.accumulator.finish()
-            turn = Turn(dict(body), invalid_inputs=self.accumulator.invalid_inputs)
+            turn = Turn(dict(body), "complete", invalid_inputs=self.accumulator.invalid_inputs)
         except StreamError as error:
-            if error.partial is None:
+            if not error.partial:
                 return None
             turn = interrupted_turn(error)
             if cause and not isinstance(cause, StreamError):
                 turn = replace(turn, error=f"stopped by {type(cause).__name__}")
+        prefix = self._request(with_messages=has_thinking(turn))
         return replace(
-            turn, created_at=self._created_at, prefix=self._prefix, discarded=self._is_discarded
+            turn, created_at=self.created_at, prefix=prefix, discarded=self._is_discarded
         )
+
+    def _request(self, *, with_messages: bool) -> Fingerprint | None:
+        """Only thinking is bound to the messages, and their digest takes long."""
+        if not (self._is_guess and (request := _carried_request(self.response))):
+            return self._prefix
+        if with_messages:
+            return fingerprint_of_request(request)
+        ending = request["messages"][-_MESSAGES_THAT_MAY_QUOTE:]
+        return replace(fingerprint_of_request(request | {"messages": ending}), messages=None)
+
+
+def _carried_request(response: Any) -> JSONObject | None:
+    """The body of the request that an httpx response answers, if that is a Messages request."""
+    try:
+        body = parse_json(response.request.content)
+        is_ours = "max_tokens" in body and all(one["role"] for one in body["messages"])
+        return body if is_ours else None
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError, StreamError):
+        return None  # There is no response, or its request was streamed, or is something else.
 
 
 def _line_keeper(unsaved: deque[bytes]) -> Callable[[tuple[Any, ...]], None]:
@@ -84,11 +122,17 @@ def _line_keeper(unsaved: deque[bytes]) -> Callable[[tuple[Any, ...]], None]:
     return keep
 
 
+def from_header(part: bytes) -> Recording:
+    """A recording like the one that saved this first part, and that has read nothing yet."""
+    header = parse_json(part)
+    prefix = msgspec.convert(header["prefix"], Fingerprint | None)
+    limits, created_at = Limits(**header["options"]), header["created_at"]
+    return Recording(limits, prefix=prefix, expect=header["expect"], created_at=created_at)
+
+
 def recover(parts: list[bytes]) -> tuple[Turn | None, int | None]:
     """The turn that a draft's parts make, and the length that its writer expected."""
-    header = parse_json(parts[0])
-    prefix = msgspec.convert(header["prefix"], Fingerprint | None)
-    recording = Recording("", prefix, header["expect"], header["created_at"], **header["options"])
+    recording = from_header(parts[0])
     with suppress(StreamError):
         for part in parts[1:]:
             recording.feed(part)

@@ -1,19 +1,20 @@
 """A turn: one message exactly as it was said, and what is known about how it came to be."""
 
 import re
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timezone
+from typing import Any, Literal, cast
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from accumulator.fold.errors import InvalidStream
 from accumulator.fold.shapes import JSONObject
-from accumulator.fold.values import MAX_DEPTH, checked_copy
+from accumulator.fold.values import MAX_DEPTH, checked_copy, encode_json, parse_json
 
 Status = Literal["complete", "interrupted", "running"]
 
-FORMAT = 1  # Of the tables and of exported lines, which docs/history-format.md describes.
+FORMAT = 2  # Of the tables and of exported lines, which docs/history-format.md describes.
 
 MAX_NAME_LENGTH = 500
 _NOT_IN_NAME = re.compile("[\0\ud800-\udfff]")  # PostgreSQL's text cannot hold these.
@@ -22,6 +23,9 @@ ROLES = ("user", "assistant", "system")
 
 # The fold allows a tool's input `MAX_DEPTH` levels; a request puts a few more around it.
 TURN_DEPTH = MAX_DEPTH + 10
+
+# The fields of a turn that may change once it is stored. Forks share a turn, but not these.
+ANNOTATIONS = ("begun",)
 
 
 class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -37,7 +41,7 @@ class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unk
     """A request turn or a whole response body, with the notes kept beside it."""
 
     message: JSONObject
-    status: Status = "complete"
+    status: Status = cast(Status, "")  # By default, what the message shows.
     number: int = 0  # Counted from 1 in its conversation; 0 until it is stored.
     created_at: str = ""  # ISO 8601, in UTC.
     prefix: Fingerprint | None = None  # Of the request that this turn answered.
@@ -45,6 +49,25 @@ class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unk
     error: str | None = None  # Why the turn was interrupted.
     discarded: bool = False  # A failed attempt, which is never sent.
     begun: tuple[str, ...] = ()  # The ids of the calls that have been started.
+
+    def __post_init__(self) -> None:
+        if not self.status:  # A body without a stop reason is a snapshot, such as a `partial`.
+            is_whole = self.message.get("stop_reason", True)
+            force_setattr(self, "status", "complete" if is_whole else "interrupted")
+
+    def to_json(self) -> str:
+        """The turn as one line of JSON, with nothing left out."""
+        return encode_json(as_object(self)).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes | Mapping[str, Any]) -> "Turn":
+        """The turn that `to_json` gave this for. It may have been parsed, as by a JSON column."""
+        try:
+            fields = text if isinstance(text, Mapping) else parse_json(text)
+        except InvalidStream as error:
+            raise ValueError(error.detail) from None
+        turn = msgspec.convert(fields, cls, str_keys=True)
+        return replace(turn, message=_with_blocks(plain(turn.message)))
 
     @property
     def role(self) -> str:
@@ -57,6 +80,27 @@ class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unk
     @property
     def blocks(self) -> list[JSONObject]:
         return as_blocks(self.message.get("content"))
+
+
+def notes_of(turn: Turn) -> JSONObject:
+    """What is known of a turn beside its message, number and time, less what is as usual."""
+    notes: JSONObject = msgspec.to_builtins(
+        replace(turn, message={}, number=0, created_at=""), str_keys=True
+    )
+    del notes["message"]
+    if turn.status == "complete":
+        del notes["status"]
+    return notes
+
+
+def as_object(turn: Turn) -> JSONObject:
+    place = {"number": turn.number, "status": turn.status, "created_at": turn.created_at}
+    return place | notes_of(turn) | {"message": turn.message}
+
+
+def now() -> str:
+    """To the microsecond, so that it tells apart turns that are otherwise the same."""
+    return datetime.now(timezone.utc).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def as_blocks(content: Any) -> list[JSONObject]:
@@ -78,9 +122,7 @@ def as_turn(value: Any) -> Turn:
             raise ValueError(f"a turn's role must be user, assistant or system, not {found!r:.60}")
         if message.get("content") is None and message["role"] != "system":
             raise ValueError("a turn must have content")
-    # A body without a stop reason is a snapshot, such as the `partial` of a `StreamError`.
-    is_whole = message.get("stop_reason", True)
-    return Turn(_with_blocks(message), "complete" if is_whole else "interrupted")
+    return Turn(_with_blocks(message))
 
 
 def as_turns(values: Iterable[Any], *, copy: bool = True) -> list[Turn]:

@@ -74,6 +74,11 @@ class World:
     def wait(self, value):
         return self.loop.run_until_complete(value) if self.is_async else value
 
+    def close(self):
+        self.wait(self.client.close())
+        self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+        self.loop.close()
+
     def turns(self, name="trip"):
         return self.history.turns(name)
 

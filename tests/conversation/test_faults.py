@@ -6,7 +6,8 @@ import pytest
 from accumulator import FailedStream, IncompleteStream, InvalidStream
 from accumulator.serve import Reply
 from tests.conversation.support import FAST, SEARCH, asks, says, sdk_client, use
-from tests.support import WEATHER, delta, start
+from tests.sources.test_patience import gateway  # noqa: F401
+from tests.support import WEATHER, delta, end, sse, start, text
 
 STREAM = WEATHER.read_bytes()
 EVENTS = STREAM.count(b"\n\n")
@@ -142,3 +143,12 @@ def test_no_retry_of_a_request_that_sets_off_a_waiting_server_call(sync_world):
 def test_a_retry_after_a_tool_does_not_run_it_again(world):
     world.chat(asks("Oslo"), CUT, YES).send()
     assert (world.runs, world.sent[1]) == (["Oslo"], world.sent[2])
+
+
+@pytest.mark.parametrize(("after", "events"), [("silence", None), ("pings", -1)])
+def test_a_server_that_keeps_the_stream_open_does_not_hold_up_send(world, gateway, after, events):  # noqa: F811
+    gateway.chunks, gateway.after = [sse([start(), *text(0, "Yes."), *end()][:events])], after
+    client = sdk_client(gateway.url, world.is_async)
+    assert world.chat(client=client).send()["content"] == [says("Yes.")]
+    assert gateway.was_left.wait(30)
+    world.wait(client.close())

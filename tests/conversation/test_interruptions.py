@@ -189,10 +189,10 @@ def test_no_request_is_sent_after_another_writers_reply(world, pause):
     stream, step = world.chat(first).conversation.stream("Hi"), anext if world.is_async else next
     while world.wait(step(stream)).type != pause:
         pass
-    world.chat(asks("Rome")).stream(None, until="done")
+    world.history.append("trip", {"role": "assistant", "content": "Not from the model."})
     with pytest.raises(ConversationMoved):
         world.wait(step(stream))
-    assert len(world.sent) == 2
+    assert len(world.sent) == 1
 
 
 def test_a_call_that_another_writer_ran_is_not_reported_as_declined(world):

@@ -1,7 +1,9 @@
 """Which calls run, and what the model is told."""
 
+import cProfile
 import datetime
 import json
+import pstats
 import threading
 from dataclasses import dataclass
 
@@ -10,6 +12,7 @@ from anthropic import beta_tool
 from anthropic.lib.tools import BetaBuiltinFunctionTool, BetaRunnableToolset, ToolError
 from anthropic.types import TextBlock
 
+from accumulator.history import History
 from accumulator.serve import Reply
 from tests.conversation.support import SEARCH, asks, result, says, use
 from tests.support import call, end, start
@@ -228,3 +231,31 @@ def test_a_toolset_stops_at_its_first_failure(world):
         ("browser", "No such button."),
         ("browser", "Not executed: an earlier action in this turn failed."),
     ]
+
+
+def test_a_call_can_be_approved_later_by_another_process(world, tmp_path):
+    def ask_the_user(call):
+        raise LookupError("the user is away")
+
+    with pytest.raises(LookupError):
+        world.chat(asks("Oslo", "Rome"), Reply.text("Yes."), approve=ask_the_user).send()
+    with History(tmp_path / "chat.db") as world.history:
+        first, _ = world.history.pending_calls("trip")
+        world.chat(approve=lambda call: call == first).resume()
+        assert (world.runs, world.history.pending_calls("trip")) == (["Oslo"], [])
+
+
+@pytest.mark.parametrize("way", ["loop", "by hand"])
+def test_each_call_of_a_reply_costs_the_same_however_many_there_are(sync_world, way):
+    def python_calls(count):
+        history, name, profile = sync_world.history, str(count), cProfile.Profile()
+        chat = sync_world.chat(asks(*map(str, range(count))), Reply.text("Yes."), name=name)
+        chat.stream(until="done")
+        with profile:
+            for pending in history.pending_calls(name) if way == "by hand" else ():
+                history.begin_call(name, pending["id"])
+                history.append(name, {"role": "user", "content": [result(pending["id"][6:])]})
+            chat.resume()
+        return pstats.Stats(profile).total_calls
+
+    assert python_calls(200) < 5 * python_calls(50)

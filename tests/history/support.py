@@ -1,11 +1,20 @@
 """Builders of turns and blocks, and ways to look behind a store."""
 
+import multiprocessing
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+
+import pytest
 
 from accumulator import StreamError
 from tests.support import message
+
+also_behind_pgbouncer = pytest.mark.parametrize(
+    "location",
+    ["sqlite", *(pytest.param(one, marks=pytest.mark.slow) for one in ("postgres", "pgbouncer"))],
+    indirect=True,
+)
 
 
 def user(*content):
@@ -68,14 +77,57 @@ def wait_for(condition):
     return value
 
 
-def sql(location, statement):
-    """Run a statement as another program would."""
+@contextmanager
+def locked_by_another(location):
+    """Another program keeps every writer out, and lets readers in."""
+    with closing(connect(location)) as connection:
+        if "://" in location:
+            connection.execute("BEGIN; LOCK accumulator_branches IN EXCLUSIVE MODE")
+        else:
+            connection.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def refusing_turns(location):
+    """Each write of a turn fails, as on a full disk."""
+    if "://" in location:
+        sql(location, "ALTER TABLE accumulator_turns ADD CONSTRAINT room CHECK (false) NOT VALID")
+        yield
+        sql(location, "ALTER TABLE accumulator_turns DROP CONSTRAINT room")
+    else:
+        refusal = "BEGIN SELECT RAISE(ABORT, 'no room'); END"
+        sql(location, f"CREATE TRIGGER room BEFORE INSERT ON accumulator_turns {refusal}")
+        yield
+        sql(location, "DROP TRIGGER room")
+
+
+def connect(location):
     if "://" in str(location):
         import psycopg
 
-        connection = psycopg.connect(location, autocommit=True)
-    else:
-        connection = sqlite3.connect(location, isolation_level=None)
-    with closing(connection):
+        return psycopg.connect(location, autocommit=True, prepare_threshold=None)
+    return sqlite3.connect(location, isolation_level=None, timeout=60)
+
+
+@contextmanager
+def running(work, *arguments):
+    """A process that does this work of `writers`, and a pipe to it. It ends by `kill -9`."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([work.__module__, "accumulator.history.store.postgres"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=work, args=(theirs, *arguments))
+    process.start()
+    theirs.close()
+    try:
+        yield process, ours
+    finally:
+        process.kill()
+        process.join()
+
+
+def sql(location, statement):
+    """Run a statement as another program would."""
+    with closing(connect(location)) as connection:
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else None

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from accumulator import accumulate
 from accumulator.cli import main
-from accumulator.history import History, export_lines, import_lines
+from accumulator.history import AsyncHistory, History, export_lines, import_lines
 from tests.history.support import (
     assistant,
     record_cut,
@@ -40,6 +40,7 @@ def filled(history):
     history.record("trip", WEATHER)
     history.begin_call("trip", "toolu_01Forecast")
     history.append("other", reply(use(input={"z": 10**30, "a": 1.0})))
+    history.set_metadata("trip", {"title": "Tromsø"})
     return history
 
 
@@ -62,6 +63,44 @@ def test_importing_again_adds_only_what_is_new(filled, tmp_path):
         assert import_lines(copy, list(export_lines(filled, "trip"))[:2]) == {"trip": 2}
         assert import_lines(copy, export_lines(filled)) == {"other": 1, "trip": 1}
         assert import_lines(copy, export_lines(filled)) == {"other": 0, "trip": 0}
+
+
+def test_forks_and_metadata_survive_an_export(filled, tmp_path):
+    for name, at in ("empty", 0), ("early", 1), ("all", None), ("longer", 3):
+        filled.fork("trip", name, at=at)
+    filled.append("longer", ASK)
+    with History(tmp_path / "copy.db") as copy:
+        import_lines(copy, lines := list(export_lines(filled)))
+        assert list(export_lines(copy)) == lines
+        assert copy.conversations() == filled.conversations()
+        assert copy.usage(by_model=True) == filled.usage(by_model=True)
+
+
+def test_a_newer_export_says_which_calls_have_begun(history, tmp_path):
+    history.extend("trip", [ASK, reply(use("a"), use("b"), stop="tool_use")])
+    with History(tmp_path / "copy.db") as copy:
+        import_lines(copy, export_lines(history))
+        copy.begin_call("trip", "b")
+        history.begin_call("trip", "a")
+        history.extend("trip", [ASK, reply(words("A"))])
+        copy.extend("trip", history.turns("trip", after=2))
+        assert str(copy.messages("trip")).count("outcome is unknown") == 1
+        assert import_lines(copy, export_lines(history)) == {"trip": 0}
+        assert copy.turns("trip")[1].begun == ("b", "a")
+        assert str(copy.messages("trip")).count("outcome is unknown") == 2
+
+
+def test_an_async_history_is_refused_by_name(tmp_path):
+    for transfer in export_lines, lambda history: import_lines(history, []):
+        with pytest.raises(TypeError, match="needs a History, not AsyncHistory"):
+            transfer(AsyncHistory(tmp_path / "chat.db"))
+
+
+def test_delete_takes_several_names_or_none_of_them(filled, location):
+    assert "no conversation 'tri'" in run("delete", location, "other", "tri", code=2)
+    assert run("delete", location, "other", "other") == "other: deleted\n"
+    assert json.loads(run("delete", location, "trip", "--json")) == {"deleted": ["trip"]}
+    assert filled.conversations() == []
 
 
 def test_an_export_that_differs_from_the_store_adds_nothing(filled, location, tmp_path):
@@ -88,7 +127,7 @@ def exported(number=1, **fields):
     [
         (exported() + exported(2)[:40], "line 2"),
         (exported() + exported(3), "line 2: turn 2 of 'trip' is due"),
-        (exported(format=2), "has format 2"),
+        (exported(format=3), "has format 3"),
         (exported(status="lost"), "line 1"),
         (exported(novelty=1), "novelty"),
         (json.dumps([ASK, {"role": "tool", "content": "x"}]), "turn 2"),
@@ -165,7 +204,7 @@ def test_an_unknown_conversation_is_an_error(filled, location, command):
     assert "no conversation 'tirp'" in run(command, location, "tirp", code=2)
 
 
-@pytest.mark.parametrize("command", [["list"], ["show", "trip"], ["export"]])
+@pytest.mark.parametrize("command", [["list"], ["show", "trip"], ["export"], ["delete", "a"]])
 def test_reading_commands_create_no_store(tmp_path, command):
     assert "none.db" in run(command[0], tmp_path / "none.db", *command[1:], code=2)
     assert os.listdir(tmp_path) == []

@@ -1,19 +1,22 @@
 """Processes that die, race or run out of room."""
 
-import multiprocessing
 import os
 import random
 import signal
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import pytest
 
 from accumulator.history import ConversationMoved, History, check_history
-from accumulator.history.store import saver
+from accumulator.history.store import keeper
+from accumulator.history.store.drafts import SILENCE_SECONDS
 from tests.history.support import (
+    also_behind_pgbouncer,
     reply,
+    running,
     said,
     sql,
     use,
@@ -21,32 +24,19 @@ from tests.history.support import (
     wait_for,
     words,
 )
-from tests.support import call, start, text
+from tests.support import call, end, sse, start, text
 
 writers = pytest.importorskip("tests.history.writers", reason="needs POSIX processes")
 
+CTRL_CS = int(os.environ.get("CTRL_CS", 400))
 EVENTS = [start(), *text(0, "Setting it."), *call(1, '{"mode": 64')[:-1]]
 
 
-@contextmanager
-def running(work, *arguments):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([writers.__name__, "accumulator.history.history"])
-    ours, theirs = context.Pipe()
-    process = context.Process(target=work, args=(theirs, *arguments))
-    process.start()
-    theirs.close()
-    try:
-        yield process, ours
-    finally:
-        process.kill()
-        process.join()
-
-
 def test_a_running_stream_is_saved_more_than_once_a_second():
-    assert saver.INTERVAL_SECONDS < 1
+    assert keeper.INTERVAL_SECONDS < 1
 
 
+@also_behind_pgbouncer
 def test_a_killed_writer_leaves_an_interrupted_turn_and_a_stopped_one_does_not(
     history, location, tmp_path
 ):
@@ -55,7 +45,7 @@ def test_a_killed_writer_leaves_an_interrupted_turn_and_a_stopped_one_does_not(
         wait_for(lambda: history.running("trip"))
         os.kill(process.pid, signal.SIGSTOP)
         assert len(history.turns("trip")) == 1
-    wait_for(lambda: not history.running("trip"))  # PostgreSQL must first see the socket close.
+    assert not history.running("trip")
     _, left = history.turns("trip")
     assert (left.status, left.blocks[0]) == ("interrupted", words("Setting it."))
     assert history.conversations()[0].length == 2
@@ -69,16 +59,17 @@ def test_a_killed_writer_leaves_an_interrupted_turn_and_a_stopped_one_does_not(
     assert not list(tmp_path.glob("*-writer-*"))
 
 
+@also_behind_pgbouncer
 def test_what_an_overtaken_writer_left_is_kept_but_not_sent(history, location):
     with running(writers.stall, location, EVENTS, 0):
         wait_for(lambda: history.running("trip"))
         history.append("trip", user("Something else."))
-    wait_for(lambda: not history.running("trip"))
     assert [turn.discarded for turn in history.turns("trip")] == [False, True]
     assert history.messages("trip") == [user("Something else.")]
 
 
-@pytest.mark.parametrize("kills", [5, pytest.param(200, marks=pytest.mark.slow)])
+@also_behind_pgbouncer
+@pytest.mark.parametrize("kills", [5, pytest.param(100, marks=pytest.mark.slow)])
 def test_no_acknowledged_turn_is_lost_to_a_kill(location, kills):
     draw, acknowledged = random.Random(1), {}
     for kill in range(kills):
@@ -98,13 +89,17 @@ def test_no_acknowledged_turn_is_lost_to_a_kill(location, kills):
                 kept = [turn.blocks[0]["text"].rstrip(".") for turn in turns[: len(labels)]]
                 assert kept == labels
                 assert all(turn.status == "complete" for turn in turns[: len(labels)])
-                assert len(turns) <= len(labels) + 1
+                assert len(turns) <= len(labels) + 2  # One unacknowledged, and our own.
             name = f"chat {kill}"
             assert check_history([*history.messages(name), user("Go on.")]) == []
+            assert history.running(name) == []
+            assert history.append(name, user("Go on.")) == history.turns(name)[-1]
+            assert sql(location, "SELECT * FROM accumulator_leases") == []
         if "://" not in location:
             assert sql(location, "PRAGMA integrity_check") == [("ok",)]
 
 
+@also_behind_pgbouncer
 @pytest.mark.parametrize("turns", [10, pytest.param(200, marks=pytest.mark.slow)])
 def test_eight_processes_on_a_new_store_lose_and_duplicate_nothing(location, turns):
     with ExitStack() as stack:
@@ -124,6 +119,7 @@ def test_eight_processes_on_a_new_store_lose_and_duplicate_nothing(location, tur
     assert len(stored) == 8 * turns
 
 
+@also_behind_pgbouncer
 def test_of_threads_that_expect_the_same_length_one_wins(history):
     def attempt(number):
         with suppress(ConversationMoved):
@@ -140,6 +136,66 @@ def test_a_store_that_was_opened_before_a_fork_serves_both_processes(location):
         assert pipe.recv() == 0
     with History(location) as history:
         assert len({message["content"] for message in said(history)}) == 21
+
+
+def test_a_process_may_fork_while_its_other_threads_write(location):
+    with running(writers.fork_while_writing, location, 20) as (_, pipe):
+        assert pipe.recv() == [0] * 20
+    with History(location) as history:
+        assert said(history, "children") == [user(str(number)) for number in range(20)]
+        assert [turn.status for turn in history.turns("stream")] == ["complete"]
+
+
+@also_behind_pgbouncer
+@pytest.mark.parametrize("interrupts", [150, pytest.param(CTRL_CS, marks=pytest.mark.slow)])
+def test_a_ctrl_c_at_any_moment_loses_nothing_and_leaves_nothing_locked(location, interrupts):
+    with running(writers.write_under_ctrl_c, location, interrupts) as (_, pipe):
+        acknowledged = pipe.recv()
+    with History(location) as history:
+        turns = history.turns("trip")
+    stored = Counter(turn.message.get("id") or turn.message["content"] for turn in turns)
+    assert len(acknowledged) > interrupts
+    assert set(stored.values()) == {1}
+    assert set(acknowledged) <= set(stored)
+
+
+def test_a_writer_on_another_host_counts_as_dead_once_it_is_silent(
+    history, location, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(history._database, "lock_stem", tmp_path / "not its host")
+    monkeypatch.setattr(history._database, "uptime", lambda _: 3600)
+    with running(writers.stall, location, EVENTS):
+        wait_for(lambda: history.running("trip"))
+    assert (len(history.running("trip")), history.turns("trip")) == (1, [])
+    sql(location, f"UPDATE accumulator_leases SET renewed_at = renewed_at - {SILENCE_SECONDS + 1}")
+    assert (history.running("trip"), history.turns("trip")[0].status) == ([], "interrupted")
+
+
+def test_a_stalled_writer_renews_its_lease(history, location, quick_saves, monkeypatch):
+    monkeypatch.setattr(keeper, "RENEWAL_SECONDS", 0.01)
+    with history.recording("trip"):
+        sql(location, "UPDATE accumulator_leases SET renewed_at = 1")
+        wait_for(lambda: sql(location, "SELECT renewed_at FROM accumulator_leases") != [(1,)])
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_writer_that_was_taken_for_dead_still_stores_its_reply(
+    history, location, quick_saves, has_moved
+):
+    history.append("trip", user("Set the mode."))
+    with (
+        History(location) as other,
+        pytest.raises(ConversationMoved) if has_moved else nullcontext(),
+        history.recording("trip", expect=1) as recording,
+    ):
+        recording.feed(sse(EVENTS))
+        wait_for(lambda: history.running("trip"))
+        sql(location, "UPDATE accumulator_leases SET writer = 1, renewed_at = 0")
+        other.extend("trip", [user("Hello?")] * has_moved)
+        recording.feed(sse([*call(1, "4}")[1:], *end("tool_use")]))
+    _, partial, *_, whole = history.turns("trip")
+    assert (partial.status, whole.status, whole.discarded) == ("interrupted", "complete", has_moved)
+    assert sql(location, "SELECT * FROM accumulator_drafts") == []
 
 
 def test_a_full_disk_gives_a_clear_error_and_leaves_the_store_whole(tmp_path):

@@ -3,18 +3,26 @@ import json
 import subprocess
 import sys
 import threading
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 
 import anyio
 import pytest
 
 from accumulator import FailedStream, IncompleteStream, InvalidStream, accumulate
-from accumulator.history import AsyncHistory, ConversationMoved, DamagedStore, History, HistoryError
-from accumulator.history.store.access import writing
-from accumulator.history.store.conversation import StoredConversation
+from accumulator.history import (
+    AsyncHistory,
+    ConversationMoved,
+    DamagedStore,
+    History,
+    HistoryError,
+    Turn,
+)
 from tests.history.support import (
     assistant,
+    locked_by_another,
     record_cut,
+    refusing_turns,
+    reply,
     result,
     said,
     sql,
@@ -101,12 +109,10 @@ def test_leaving_the_relay_early_interrupts_the_turn(history):
     assert said(history)[0]["content"] == [words("Setting ")]
 
 
-def test_a_relay_that_is_collected_inside_a_write_does_not_deadlock(history, monkeypatch):
-    monkeypatch.setattr("accumulator.history.store.recorder._APART_SECONDS", 0.01)
-    events = history.relay("trip", sse(WHOLE))
-    next(events)
-    with writing(history._database, "trip"):
-        del events
+def test_a_relay_that_is_collected_inside_a_write_does_not_deadlock(history, quick_saves):
+    relays = [history.relay("trip", sse(WHOLE))]
+    next(relays[0])
+    history._database.write(lambda _: relays.clear())
     assert wait_for(lambda: statuses(history)) == ["interrupted"]
 
 
@@ -195,7 +201,7 @@ def test_a_fast_stream_is_saved_compressed(history, location, quick_saves):
     assert size < 20_000
 
 
-def test_a_reply_to_a_conversation_that_moved_on_is_handed_back(history, location, quick_saves):
+def test_a_reply_that_was_overtaken_is_kept_and_not_sent(history, location, quick_saves):
     def overtaken():
         yield from BEGINNING
         wait_for(lambda: history.running("trip"))
@@ -205,7 +211,8 @@ def test_a_reply_to_a_conversation_that_moved_on_is_handed_back(history, locatio
     with pytest.raises(ConversationMoved) as caught:
         history.record("trip", overtaken(), expect=0)
     assert caught.value.unsaved == accumulate(WHOLE)
-    assert said(history) == [ASK]
+    assert said(history) == [ASK, accumulate(WHOLE)]
+    assert (history.messages("trip"), history.usage()["output_tokens"]) == ([ASK], 7)
     unread = iter(WHOLE)
     with pytest.raises(ConversationMoved):
         history.record("trip", unread, expect=0)
@@ -221,35 +228,18 @@ def test_closing_the_store_leaves_a_running_stream_as_an_interrupted_turn(locati
         assert wait_for(lambda: statuses(history)) == ["interrupted"]
 
 
-def test_a_lost_lease_is_taken_anew(history, location, tmp_path, quick_saves):
-    with history.recording("trip") as recording:
-        recording.feed(sse(BEGINNING))
-        wait_for(lambda: history.running("trip"))
-        [(writer,)] = sql(location, "SELECT DISTINCT writer FROM accumulator_drafts")
-        if "://" in location:
-            held = f"locktype = 'advisory' AND objid = {writer % 2**32} AND mode = 'ExclusiveLock'"
-            sql(location, f"SELECT pg_terminate_backend(pid) FROM pg_locks WHERE {held}")
-        else:
-            (tmp_path / f"chat.db-writer-{writer}").unlink()
-        wait_for(lambda: (writer,) not in sql(location, "SELECT writer FROM accumulator_drafts"))
-        assert (len(history.running("trip")), history.turns("trip")) == (1, [])
-        recording.feed(sse(REST))
-    assert statuses(history) == ["complete"]
-
-
-def test_a_reply_that_could_not_be_stored_does_not_stay_running(history, quick_saves, monkeypatch):
-    def refuse(*_):
-        raise HistoryError("no room")
-
+def test_a_reply_that_could_not_be_stored_does_not_stay_running(history, location, quick_saves):
     with history.recording("other") as other:
         other.feed(sse(BEGINNING))
-        with pytest.raises(HistoryError), history.recording("trip") as recording:
+        with (
+            refusing_turns(location),
+            pytest.raises(HistoryError),
+            history.recording("trip") as recording,
+        ):
             recording.feed(sse(BEGINNING))
             wait_for(lambda: history.running("trip"))
-            monkeypatch.setattr(StoredConversation, "add", refuse)
-        monkeypatch.undo()
         assert wait_for(lambda: statuses(history)) == ["interrupted"]
-        assert history.running("other")
+        assert wait_for(lambda: history.running("other"))
 
 
 def test_a_damaged_draft_is_named(history, location, quick_saves):
@@ -259,6 +249,60 @@ def test_a_damaged_draft_is_named(history, location, quick_saves):
         sql(location, "UPDATE accumulator_drafts SET data = 'x' WHERE part = 1")
         with pytest.raises(DamagedStore, match="part 1 of draft"):
             history.running("trip")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_relay_stores_its_reply_before_it_yields_message_stop(history, location, is_async):
+    def leave_at_the_stop(name):
+        async def leave():
+            async with aclosing(AsyncHistory(history).relay(name, sse(WHOLE))) as events:
+                while (await anext(events))["type"] != "message_stop":
+                    pass
+                return said(history, name)
+
+        if is_async:
+            return asyncio.run(leave())
+        events = history.relay(name, sse(WHOLE))
+        assert {"type": "message_stop"} in events
+        return said(history, name)
+
+    assert leave_at_the_stop("other") == [accumulate(WHOLE)]
+    with refusing_turns(location), pytest.raises(HistoryError) as caught:
+        leave_at_the_stop("trip")
+    history.append("trip", caught.value.unsaved)
+    assert said(history)[-1:] == [accumulate(WHOLE)]
+    assert statuses(history).count("complete") == 1
+
+
+def test_a_reply_that_a_ctrl_c_cut_is_stored_once_the_store_works_again(history, location):
+    with (
+        refusing_turns(location),
+        pytest.raises(KeyboardInterrupt),
+        history.recording("trip") as recording,
+    ):
+        recording.feed(sse(BEGINNING))
+        raise KeyboardInterrupt
+    history.append("trip", ASK)
+    assert statuses(history) == ["interrupted", "complete"]
+
+
+@pytest.mark.slow
+def test_a_stream_is_read_though_the_store_is_locked_at_its_start(history, location):
+    with ExitStack() as lock:
+        lock.enter_context(locked_by_another(location))
+        events = history.relay("trip", sse(WHOLE))
+        next(events)
+    assert wait_for(lambda: history.running("trip"))
+    list(events)
+    assert said(history) == [accumulate(WHOLE)]
+
+
+def test_a_kept_reply_that_lost_a_race_does_not_make_the_next_lose(history):
+    history.append("trip", ASK)
+    with history.recording("trip", expect=1) as recording:
+        history.append("trip", Turn(reply(words("A rival's")), discarded=True))
+        recording.feed(sse(WHOLE))
+    assert (recording.turn.number, recording.turn.discarded) == (3, False)
 
 
 # With asyncio.
@@ -288,6 +332,11 @@ def test_the_async_store_has_every_method_and_gives_the_same(location):
             await history.fork("trip", "copy")
             assert [event async for event in history.relay("copy", WEATHER)]
             assert await history.delete("copy")
+            await history.set_metadata("trip", {"title": "Modes"})
+            assert await history.pending_calls("trip") == []
+            assert [turn.number for turn in await history.turns("trip", after=1, limit=1)] == [2]
+            assert await history.conversations(prefix="x", newest_first=True, limit=1) == []
+            assert list(await history.usage(by_model=True)) == ["model-a"]
             assert seen == WHOLE
             reads = history.turns, history.running, history.messages, history.replay, history.usage
             return [await read("trip") for read in reads], await history.conversations()
@@ -323,9 +372,9 @@ def test_cancelling_stores_an_interrupted_turn_before_it_returns(history, way):
     asyncio.run(run())
 
 
-def test_the_loop_runs_while_the_store_waits(history):
+def test_the_loop_runs_while_the_store_waits(history, location):
     async def run():
-        with writing(history._database, "trip"):
+        with locked_by_another(location):
             append = asyncio.create_task(AsyncHistory(history).append("trip", ASK))
             await asyncio.sleep(0.02)  # A blocked loop would never come back from this.
             assert not append.done()
@@ -333,6 +382,22 @@ def test_the_loop_runs_while_the_store_waits(history):
 
     asyncio.run(run())
     assert said(history) == [ASK]
+
+
+def test_writers_that_wait_hold_up_neither_a_read_nor_a_timeout(history, location):
+    names = [f"chat {number}" for number in range(20)]
+
+    async def run():
+        async with AsyncHistory(location) as store:
+            with locked_by_another(location):
+                appends = asyncio.gather(*(store.append(name, ASK) for name in names))
+                with pytest.raises(asyncio.TimeoutError):
+                    await asyncio.wait_for(appends, 0.05)
+                assert await store.conversations() == []
+            await store.append(names[0], user("Second"))
+
+    asyncio.run(run())
+    assert [said(history, name) for name in names] == [[ASK, user("Second")], *[[ASK]] * 19]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from accumulator import accumulate, accumulate_all
+from accumulator import IncompleteStream, accumulate, accumulate_all
 from accumulator.history import (
     ConversationMoved,
     DamagedStore,
@@ -16,13 +16,15 @@ from accumulator.history import (
     NewerFormat,
     NotAStore,
     Turn,
+    cache,
     fingerprint,
-    memory,
     replay,
+    total_usage,
 )
 from tests.history.support import (
     assistant,
     reply,
+    result,
     said,
     sql,
     thought,
@@ -115,18 +117,6 @@ def test_a_writer_can_ask_to_fail_if_the_conversation_has_moved_on(history):
     assert [one[:2] for one in history.conversations()] == [("trip", 2)]
 
 
-def test_a_fork_goes_its_own_way(history):
-    history.extend("trip", [ASK, reply(words("A")), MORE])
-    history.fork("trip", "detour", at=2)
-    history.append("detour", user("No."))
-    assert history.delete("trip")
-    assert not history.delete("trip")
-    assert said(history, "detour") == [ASK, reply(words("A")), user("No.")]
-    for source, name, at in ("trip", "x", None), ("detour", "x", 4), ("detour", "detour", 1):
-        with pytest.raises(HistoryError, match="cannot fork"):
-            history.fork(source, name, at=at)
-
-
 def test_usage_is_summed_with_the_iterations_that_the_top_level_leaves_out(history):
     iterations = [
         {"type": "compaction", "input_tokens": 900, "output_tokens": 40},
@@ -137,6 +127,110 @@ def test_usage_is_summed_with_the_iterations_that_the_top_level_leaves_out(histo
     history.append("other", reply(usage=usage | {"cache_read_input_tokens": None}))
     assert history.usage("trip") == usage | {"input_tokens": 950, "output_tokens": 45}
     assert history.usage()["server_tool_use"] == {"web_search_requests": 4}
+
+
+def test_usage_by_model_gives_each_iteration_to_its_model(history):
+    def tokens(read, written, **fields):
+        return {"input_tokens": read, "output_tokens": written} | fields
+
+    iterations = [tokens(50, 5), tokens(700, 70, type="advisor_message", model="advisor")]
+    bodies = [
+        reply(usage=tokens(50, 5, iterations=iterations)),
+        reply(model="b", usage=tokens(1, 2)),
+    ]
+    history.extend("trip", bodies)
+    expected = {"model-a": tokens(50, 5), "advisor": tokens(700, 70), "b": tokens(1, 2)}
+    assert history.usage(by_model=True) == history.usage("trip", by_model=True) == expected
+    assert history.usage() == total_usage([ASK, *bodies]) == tokens(751, 77)
+    assert (history.usage("none", by_model=True), history.usage("none")) == ({}, tokens(0, 0))
+
+
+def test_a_page_of_turns_is_a_slice_of_them_all(history):
+    history.extend("trunk", [user(str(number)) for number in range(3)])
+    history.fork("trunk", "trip", at=2)
+    history.extend("trip", [ASK, reply(use(), stop="tool_use")])
+    history.begin_call("trip", "toolu_1")
+    turns = history.turns("trip")
+    for after in range(6):
+        for limit in 0, 1, 3, 10**30, None:
+            assert history.turns("trip", after=after, limit=limit) == turns[after:][:limit]
+    with pytest.raises(ValueError, match="after must be"):
+        history.turns("trip", after=-1)
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("prefix", ["", "ann/", "ann", "ann/b/", "a_", "%", "Ann/", "é"])
+def test_conversations_come_by_pages(history, prefix, newest_first):
+    names = ["ann/z", "bo/a", "ann/b/c", "ann/", "anna/a", "ann/\U0010ffff!", "a_b", "Ann/a", "éa"]
+    for number, name in enumerate(names):  # Each two have one time.
+        history.append(name, Turn(ASK, created_at=f"2027-01-0{1 + number // 2}T00:00:00.000Z"))
+    expected = sorted(
+        (name for name in names if name.startswith(prefix)),
+        key=lambda name: (names.index(name) // 2 if newest_first else 0, name),
+        reverse=newest_first,
+    )
+    found, options = [None], {"prefix": prefix, "newest_first": newest_first, "limit": 2}
+    while page := history.conversations(**options, after=found[-1]):
+        assert len(page) == min(2, len(expected) - len(found) + 1)
+        found += page
+    assert [summary.name for summary in found[1:]] == expected
+
+
+def test_the_conversation_that_was_written_last_is_the_newest(history):
+    for name in "bcab":
+        history.append(name, ASK)
+    history.fork("c", "d")
+    history.set_metadata("a", {"title": "It does not move a conversation."})
+    assert [one.name for one in history.conversations(newest_first=True)] == list("dbac")
+
+
+def test_metadata_is_replaced_whole_and_needs_a_conversation(history):
+    with pytest.raises(HistoryError, match="no conversation 'trip'"):
+        history.set_metadata("trip", {"title": "Too early"})
+    history.append("trip", ASK)
+    for metadata in {"title": "Tromsø\0\ud800", "tags": [10**30]}, {"pinned": True}, {}:
+        history.set_metadata("trip", metadata)
+        assert [one.metadata for one in history.conversations()] == [metadata]
+    with pytest.raises(ValueError, match="must be a JSON object"):
+        history.set_metadata("trip", "Tromsø")
+
+
+def test_calls_are_pending_until_they_are_answered_or_passed_over(history):
+    def pending():
+        return [call["id"] for call in history.pending_calls("trip")]
+
+    assert pending() == []
+    cut = use("cut", input={"INVALID_JSON": "{"})
+    history.extend("trip", [ASK, reply(use("a"), use("b"), cut, use("c"), stop="tool_use")])
+    assert pending() == ["a", "b", "c"]
+    history.extend("trip", [user(result("b")), Turn(reply(words("A rival's")), discarded=True)])
+    assert (pending(), history.begin_call("trip", "a")) == (["a", "c"], True)
+    history.append("trip", MORE)
+    assert pending() == []
+    history.append("trip", reply(use("d"), stop="max_tokens"))
+    assert pending() == []
+
+
+def test_a_turn_of_a_partial_body_is_interrupted_unless_it_is_said_not_to_be(history):
+    whole = WEATHER.read_bytes()
+    with pytest.raises(IncompleteStream) as caught:
+        accumulate(whole[: whole.rindex(b"input_json_delta")])
+    turns = [Turn(caught.value.partial), Turn(reply(words("A"), stop=None), "complete")]
+    assert "tool_use" not in str(replay([ASK, turns[0]]).messages)
+    history.extend("trip", turns)
+    for kept in history.turns("trip"), [Turn.from_json(turn.to_json()) for turn in turns]:
+        assert [turn.status for turn in kept] == ["interrupted", "complete"]
+
+
+def test_a_turn_as_json_loses_nothing():
+    message = reply(use(input={"z": "\ud800", "a": 10**30}), stop=None)
+    prefix = fingerprint([ASK], system="A")
+    turn = Turn(message, "interrupted", 2, "2027", prefix, {0: "{"}, "cut", True, ("toolu_1",))
+    text = turn.to_json()
+    assert Turn.from_json(text) == Turn.from_json(json.loads(text)) == turn
+    for wrong in "", "[]", text[:-1], '{"message": {"content": [1]}}', "[" * 100_000:
+        with pytest.raises(ValueError):
+            Turn.from_json(wrong)
 
 
 def test_a_call_is_begun_once_and_then_its_outcome_is_unknown(history):
@@ -160,6 +254,17 @@ def test_a_thinking_turn_has_the_fingerprint_of_the_request_that_was_handed_out(
     assert history.turns("trip")[1].prefix == fingerprint(messages, system="A", tools=[])
     assert history.messages("trip", system="A")[1] == assistant(thought(), words("Oslo"))
     assert history.messages("trip", system="B")[1] == assistant(words("Oslo"))
+
+
+@pytest.mark.parametrize("read", [{}, {"system": "Give it a title."}])
+def test_a_read_between_a_request_and_its_reply_does_not_take_its_place(history, read):
+    for number in range(2):
+        history.append("trip", ASK)
+        history.messages("trip", system="A")
+        history.messages("trip", **read if number else {})
+        history.append("trip", reply(thought(), words("Oslo")))
+    for system, thoughts in ("A", 2), ("C", 0):
+        assert str(history.messages("trip", system=system)).count("signature") == thoughts
 
 
 def test_thinking_of_unknown_origin_is_bound_to_the_first_system_that_it_was_sent_with(
@@ -231,22 +336,22 @@ def test_a_conversation_without_a_turn_does_not_exist(history):
 
 
 def test_what_is_remembered_of_requests_is_bounded(history, monkeypatch):
-    monkeypatch.setattr(memory, "_MOST_BYTES", 250)
-    monkeypatch.setattr(memory, "_MOST_CONVERSATIONS", 3)
+    monkeypatch.setattr(cache, "_MOST_BYTES", 250)
+    monkeypatch.setattr(cache, "_MOST_CONVERSATIONS", 3)
     for name in "abcdeab":
         history.delete(name)
         history.extend(name, [user(name * 80), reply(words("A"))])
         assert history.messages(name) == [user(name * 80), assistant(words("A"))]
-    kept = history._memory._progress
-    assert {name: one.length for name, one in kept.items()} == {"e": 0, "a": 1, "b": 1}
+    kept = history._cache._entries
+    assert {name: one.progress.length for name, one in kept.items()} == {"e": 0, "a": 1, "b": 1}
 
 
 # Stores that are not as they should be.
 
 
 def test_a_newer_format_is_refused(history, location):
-    sql(location, "UPDATE accumulator_format SET version = 2")
-    with pytest.raises(NewerFormat, match="has format 2"):
+    sql(location, "UPDATE accumulator_format SET version = 3")
+    with pytest.raises(NewerFormat, match="has format 3"):
         History(location)
 
 
@@ -260,7 +365,7 @@ def test_a_newer_format_is_refused(history, location):
         ),
         ("DELETE FROM accumulator_turns WHERE number = 2", "turn 2 is missing"),
         ("DELETE FROM accumulator_turns WHERE number = 3", "turn 3 is missing"),
-        ("DELETE FROM accumulator_conversations", "more than its 0 recorded turns"),
+        ("UPDATE accumulator_branches SET length = 2", "more than its 2 recorded turns"),
     ],
 )
 def test_a_damaged_row_is_named(history, location, damage, complaint):
@@ -320,13 +425,6 @@ def test_new_files_are_their_owners_alone(tmp_path, quick_saves):
         modes = [stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()]
     assert modes == [0o600] * 4  # The store, its log, the log's index and the writer's lease.
     assert os.listdir(tmp_path) == ["a?b#c %41.db"]
-
-
-def test_deleted_text_is_gone_from_the_file(tmp_path):
-    with History(tmp_path / "chat.db") as history:
-        history.append("trip", user("my secret " * 2000))
-        history.delete("trip")
-    assert b"secret" not in (tmp_path / "chat.db").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,8 +19,8 @@ from accumulator.cli.common import (
 )
 from accumulator.cli.history.importing import read_import
 from accumulator.cli.history.transcript import transcript
-from accumulator.history import HistoryError, Turn, check_history, export_lines, total_usage
-from accumulator.history.transfer import as_object, merge
+from accumulator.history import HistoryError, check_history, export_lines, total_usage
+from accumulator.history.turn import as_object
 
 if TYPE_CHECKING:
     from accumulator.history import History
@@ -97,8 +98,9 @@ def show(store: str, conversation: str, full: bool, to_send: bool, as_json: bool
       accumulator history show chat.db trip
     """
     with library.History(store, create=False) as history:
-        running = history.running(conversation)
-        turns = history.turns(conversation) if running else _existing(history, conversation)
+        running, turns = history.running(conversation), history.turns(conversation)
+        if not (running or turns):
+            _check_exist(history, [conversation])
     sent = library.replay(turns)
     if to_send:
         say_json(sent.messages)
@@ -128,11 +130,31 @@ def export(store: str, conversations: tuple[str, ...], as_json: bool) -> None:
       accumulator history export chat.db trip > trip.jsonl
     """
     with library.History(store, create=False) as history:
-        known = {summary.name for summary in history.conversations()}
-        for name in set(conversations) - known:
-            _existing(history, name)
+        _check_exist(history, conversations)
         for line in export_lines(history, *dict.fromkeys(conversations)):
             say(line)
+
+
+@command.command()
+@click.argument("store")
+@click.argument("conversations", nargs=-1, required=True)
+@json_option
+def delete(store: str, conversations: tuple[str, ...], as_json: bool) -> None:
+    """Delete conversations for good. Their forks stay whole.
+
+    If one of the names is unknown, nothing is deleted.
+
+    \b
+    Example:
+      accumulator history delete chat.db trip
+    """
+    with library.History(store, create=False) as history:
+        _check_exist(history, [name for name in conversations if not history.running(name)])
+        deleted = [name for name in conversations if history.delete(name)]
+    if as_json:
+        say_json({"deleted": deleted})
+    else:
+        say("\n".join(f"{name}: deleted" for name in deleted))
 
 
 @command.command("import")
@@ -152,9 +174,10 @@ def import_file(store: str, file: str, into: str | None, as_json: bool) -> None:
     found = read_import(file, into)
     with library.History(store) as history:
         if found.kind == "export":
-            added = merge(history, found.conversations)
+            added = history._merge(found.conversations)
         else:
-            [(name, turns)] = found.conversations.items()
+            [(name, conversation)] = found.conversations.items()
+            turns = conversation.turns
             if found.kind == "stream":  # `append` stores a repeated response once.
                 before = len(history.turns(name))
                 added = {name: [history.append(name, turn) for turn in turns][-1].number - before}
@@ -193,10 +216,10 @@ def check(file: str, as_json: bool) -> None:
     sys.exit(FOUND_FAULT if problems else 0)
 
 
-def _existing(history: "History", conversation: str) -> list[Turn]:
-    if not (turns := history.turns(conversation)):
-        raise Failure(f"there is no conversation {conversation!r}; `history list` names them all")
-    return turns
+def _check_exist(history: "History", names: Iterable[str]) -> None:
+    for name in names:
+        if [one.name for one in history.conversations(prefix=name, limit=1)] != [name]:
+            raise Failure(f"there is no conversation {name!r}; `history list` names them all")
 
 
 def _tokens_in(usage: dict[str, Any]) -> int:

@@ -11,7 +11,7 @@ from accumulator.cli.common import Failure, read_bytes, stream_failure
 from accumulator.fold.errors import StreamError
 from accumulator.fold.values import encode_json
 from accumulator.history.recording import interrupted_turn
-from accumulator.history.transfer import parse_lines
+from accumulator.history.transfer import Exported, parse_lines
 from accumulator.history.turn import TURN_DEPTH, Turn, as_turn, as_turns, checked_name
 from accumulator.reading.log_reader import LogReader
 from accumulator.sources import read
@@ -26,7 +26,7 @@ _HEAD = 2000
 
 class Import(NamedTuple):
     kind: Literal["export", "messages", "stream"]
-    conversations: dict[str, list[Turn]]
+    conversations: dict[str, Exported]
     fault: StreamError | None = None
 
 
@@ -36,7 +36,7 @@ def read_import(file: str, into: str | None) -> Import:
         found = _read(data)
     except ValueError as error:
         raise Failure(f"{file}: {error}") from error
-    if not any(found.conversations.values()):
+    if not any(one.turns or one.updated_at for one in found.conversations.values()):
         raise stream_failure(found.fault) if found.fault else Failure(f"{file}: it holds no turns")
     if into is None and found.kind == "export":
         return found
@@ -44,9 +44,9 @@ def read_import(file: str, into: str | None) -> Import:
         raise Failure("say which conversation this goes to, with --into")
     if len(found.conversations) > 1:
         raise Failure(f"{file}: it holds several conversations, so --into cannot name them")
-    [turns] = found.conversations.values()
+    [conversation] = found.conversations.values()
     name = checked_name(Path(file).stem if into is None else into)
-    return found._replace(conversations={name: turns})
+    return found._replace(conversations={name: conversation})
 
 
 def _read(data: bytes) -> Import:
@@ -62,7 +62,7 @@ def _read(data: bytes) -> Import:
         return Import("export", parse_lines(map(encode_json, values)))
     elif _has(value, "stop_reason") or (values and not _has(values[0], "role")):
         return _stream(data)  # A whole body gives itself.
-    return Import("messages", {"": as_turns(values)})
+    return Import("messages", {"": Exported(as_turns(values))})
 
 
 def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
@@ -71,7 +71,7 @@ def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
     if _has(first, "conversation") or _EXPORT.search(head):
         return Import("export", parse_lines(_LINE_END.split(to_text(data))))
     if _has(first, "role"):
-        return Import("messages", {"": _turn_lines(to_text(data))})
+        return Import("messages", {"": Exported(_turn_lines(to_text(data)))})
     if not head or (_MESSAGES.search(head) and "message_start" not in head and first is None):
         raise why_no_document
     return _stream(data)
@@ -86,8 +86,8 @@ def _stream(data: bytes) -> Import:
         # After a whole message, a fault's `partial` may be that same message again.
         if error.partial is not None and not (turns and turns[-1].message == error.partial):
             turns.append(interrupted_turn(error))
-        return Import("stream", {"": turns}, error)
-    return Import("stream", {"": turns})
+        return Import("stream", {"": Exported(turns)}, error)
+    return Import("stream", {"": Exported(turns)})
 
 
 def _turn_lines(text: str) -> list[Turn]:

@@ -1,7 +1,6 @@
 """Turns to rows and back. A row that is not as it was written is never passed over."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime, timezone
 from typing import Any
 from zlib import crc32
 
@@ -12,32 +11,46 @@ from accumulator.fold.errors import InvalidStream
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import encode_json, parse_json, parse_plain_json
 from accumulator.history.errors import DamagedStore
-from accumulator.history.turn import Turn
+from accumulator.history.store.database import Row
+from accumulator.history.turn import ANNOTATIONS, Turn, notes_of
 
 Parser = Callable[[bytes], Any]
 
-
-def now() -> str:
-    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+_UNREADABLE = (TypeError, ValueError, RecursionError, InvalidStream)
 
 
-def to_row(conversation: str, turn: Turn) -> JSONObject:
-    notes = msgspec.to_builtins(replace(turn, message={}), str_keys=True)
-    for column in "message", "number", "created_at":
-        notes.pop(column, None)
+def turn_row(branch: int, turn: Turn) -> Row:
+    notes = {key: value for key, value in notes_of(turn).items() if key not in ANNOTATIONS}
     message, encoded_notes = encode_json(turn.message), encode_json(notes) if notes else b""
-    return {
-        "conversation": conversation,
-        "number": turn.number,
-        "created_at": turn.created_at,
-        "checksum": crc32(encoded_notes, crc32(message)),
-        "notes": encoded_notes,
-        "message": message,
-    }
+    checksum = crc32(encoded_notes, crc32(message))
+    return branch, turn.number, turn.created_at, checksum, encoded_notes, message
+
+
+def annotation_of(turn: Turn) -> JSONObject:
+    return {key: value for key in ANNOTATIONS if (value := getattr(turn, key))}
+
+
+def annotation_row(branch: int, number: int, annotation: JSONObject) -> Row:
+    data = encode_json(annotation)
+    return branch, number, crc32(data), data
+
+
+def from_annotation_row(number: int, checksum: int, data: bytes, owner: str) -> JSONObject:
+    try:
+        if crc32(data) != checksum:
+            raise ValueError("it does not match its checksum")
+        annotation: JSONObject = parse_json(data)
+    except _UNREADABLE as error:
+        raise _damaged(f"{owner}: annotation {number}", error) from None
+    return annotation
+
+
+def annotated(turn: Turn, annotation: JSONObject) -> Turn:
+    return replace(turn, **annotation | {"begun": tuple(annotation.get("begun", ()))})
 
 
 def from_rows(
-    rows: Iterable[Any], first: int, last: int, owner: str, parse: Parser = parse_plain_json
+    rows: Iterable[Row], first: int, last: int, owner: str, parse: Parser = parse_plain_json
 ) -> list[Turn]:
     """The turns from `first` to `last`. `owner` names their store and conversation."""
     turns = []
@@ -64,9 +77,8 @@ def from_rows(
                 )
             else:
                 turn = Turn(message, "complete", number, created_at)
-        except (TypeError, ValueError, RecursionError, InvalidStream) as error:
-            cause = "it is not as it was written" if isinstance(error, TypeError) else error
-            raise DamagedStore(f"{owner}: turn {number} is damaged: {cause}") from None
+        except _UNREADABLE as error:
+            raise _damaged(f"{owner}: turn {number}", error) from None
         turns.append(turn)
         due += 1
     if due <= last:
@@ -76,5 +88,18 @@ def from_rows(
     return turns
 
 
+def from_usage_column(data: bytes, owner: str) -> dict[str, JSONObject]:
+    try:
+        return msgspec.convert(parse_json(data), dict[str, dict[str, Any]])
+    except _UNREADABLE as error:
+        raise _damaged(f"{owner}: a sum of usage", error) from None
+
+
 def _with_notes(notes: bytes) -> Turn:
-    return msgspec.convert(parse_json(notes) | {"message": {}}, Turn, str_keys=True)
+    fields = {"status": "complete"} | parse_json(notes) | {"message": {}}
+    return msgspec.convert(fields, Turn, str_keys=True)
+
+
+def _damaged(what: str, error: Exception) -> DamagedStore:
+    cause = "it is not as it was written" if isinstance(error, TypeError) else error
+    return DamagedStore(f"{what} is damaged: {cause}")

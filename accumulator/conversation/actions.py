@@ -1,4 +1,4 @@
-"""What the logic asks of a driver. It yields a step, and is sent the result or thrown the error."""
+"""What the logic asks of a driver. It yields an action, and is given its result or error."""
 
 from collections.abc import Callable, Generator
 from functools import partial
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Raised(NamedTuple):
-    """The outcome of a step that failed."""
+    """The outcome of an action that failed."""
 
     error: Exception
 
@@ -31,6 +31,14 @@ class Call:
             return Raised(error)
 
 
+class Read(Call):
+    """A call that reads the store. With asyncio, the store's own threads make it."""
+
+
+class Write(Call):
+    """A call that writes to the store, and is made even if its task is cancelled."""
+
+
 class Sleep(NamedTuple):
     seconds: float
 
@@ -39,13 +47,15 @@ class Show(NamedTuple):
     chunk: Chunk
 
 
-Step = Call | Sleep | Show | Attempt  # An attempt is to be sent, and its response read.
-Steps = Generator[Step, Any, T]
+Action = Call | Sleep | Show | Attempt  # An attempt is to be sent, and its reply read.
+Actions = Generator[Action, Any, T]
 
 
-def advance(steps: Steps[None], outcome: Any) -> Step | None:
-    """Hand the logic the outcome of its last step. Returns its next, or None at its end."""
+def advance(actions: Actions[None], outcome: Any) -> Action | None:
+    """Hand the logic the outcome of its last action. Returns its next, or None at its end."""
     try:
-        return steps.throw(outcome.error) if isinstance(outcome, Raised) else steps.send(outcome)
+        return (
+            actions.throw(outcome.error) if isinstance(outcome, Raised) else actions.send(outcome)
+        )
     except StopIteration:
         return None

@@ -1,0 +1,71 @@
+"""docs/examples/web_chat.py, as two workers on one store."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+
+import httpx2
+import pytest
+
+from accumulator.serve import ReplayServer, Reply
+from tests.history.support import wait_for
+from tests.support import ROOT, start, text
+
+HALF = Reply([start(), *text(0, "Let me <b>see</b>.")]).stall(events=3)
+
+
+@contextmanager
+def worker(environment):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        options = ["--app-dir", ROOT / "docs/examples", "--fd", str(listener.fileno())]
+        command = [sys.executable, "-m", "uvicorn", "web_chat:app", "--log-level", "error"]
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        process = subprocess.Popen(command + options, env=environment, pass_fds=[listener.fileno()])
+    with process, httpx2.Client(base_url=url, timeout=60, trust_env=False) as client:
+        try:
+            yield client
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def site(location):
+    with ReplayServer() as server, ExitStack() as stack:
+        settings = {"ANTHROPIC_BASE_URL": server.base_url, "ANTHROPIC_API_KEY": "unused"}
+        environment = os.environ | settings | {"CHAT_STORE": location}
+        yield server, *(stack.enter_context(worker(environment)) for _ in range(2))
+
+
+def statuses(worker, chat):
+    return [turn["status"] for turn in worker.get(f"/chats/{chat}").json()]
+
+
+@pytest.mark.slow
+def test_reload_stop_regenerate_and_delete(site):
+    server, one, two = site
+    server.add(HALF, Reply.text("Yes, a warm one."), HALF)
+    assert "Regenerate" in two.get("/").text
+    assert one.put("/chats/a/send", json={"text": "A coat?"}).json() == {"id": "a"}
+    assert two.put("/chats/a/send", json={"text": "A coat?"}).status_code == 409
+
+    with two.stream("GET", "/chats/a/follow") as reloaded:
+        lines = reloaded.iter_lines()
+        assert json.loads(next(lines))["text"] == "Let me <b>see</b>."
+        two.put("/chats/a/stop")
+        assert list(lines) == []
+    assert statuses(two, "a") == ["complete", "interrupted"]
+    assert server.requests[0].abandoned.wait(30)
+
+    again = two.put("/chats/a/regenerate").json()["id"]
+    wait_for(lambda: statuses(one, again) == ["complete", "complete"])
+    assert server.requests[1].body["messages"] == [{"role": "user", "content": "A coat?"}]
+    assert [chat["title"] for chat in one.get("/chats").json()] == ["A coat? (again)", "A coat?"]
+
+    one.put("/chats/a/send", json={"text": "Go on."})
+    assert two.put("/chats/a/delete").json() == {"deleted": True}
+    assert server.requests[2].abandoned.wait(30)
+    assert [chat["id"] for chat in one.get("/chats").json()] == [again]
+    assert statuses(one, again) == ["complete", "complete"]
