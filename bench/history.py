@@ -1,4 +1,4 @@
-"""The store: appending as a conversation grows, recording a stream, and loading for sending."""
+"""The store: appending, recording a stream, loading for sending, pages, usage and forks."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ from uuid import uuid4
 from accumulator import accumulate, accumulate_async
 from accumulator.history import AsyncHistory, History, Turn, fingerprint
 from accumulator.history.cache import Cache
-from bench import workloads
+from bench import history_growth, workloads
 from bench.harness import BENCH, Timer, cpu, each, race, ratio, table
 
 # The peers have an environment of their own, which is made here unless this names one.
@@ -50,6 +50,11 @@ def main() -> None:
             ],
             _loading(Path(folder)),
         )
+        table(
+            "History: a store of 200,000 turns beside one of 20,000, median ms on the clock",
+            ["store", "call", "small", "large", "ratio"],
+            (row for one in stores.items() for row in history_growth.rows(*one, chat)),
+        )
 
 
 def chat(length: int) -> list[dict[str, Any]]:
@@ -74,9 +79,14 @@ def agent(length: int) -> list[dict[str, Any]]:
 
 
 def with_context(turns: list[Any]) -> list[Any]:
-    """As `Conversation` stores them: each reply notes the system and tools of its request."""
+    """As `Conversation` stores them: each reply notes its system and tools, and its begun call."""
     prefix = fingerprint(system="Be brief.", tools=[{"name": "write_file"}])
-    return [Turn(turn, prefix=prefix) if turn["role"] == "assistant" else turn for turn in turns]
+    return [
+        Turn(turn, prefix=prefix, begun=(turn["content"][-1]["id"],))
+        if turn["role"] == "assistant"
+        else turn
+        for turn in turns
+    ]
 
 
 def _appending(location: str) -> list[str]:
@@ -127,7 +137,7 @@ def _recording(location: str) -> Iterator[list[str]]:
 
 def _loading(folder: Path) -> Iterator[list[str]]:
     conversations = {"1,000 turns of chat": chat(1000), "1,000 turns of tool use": agent(1000)}
-    conversations["the same, with a system and tools"] = with_context(agent(1000))
+    conversations["the same, as a Conversation stores it"] = with_context(agent(1000))
     conversations["10,000 turns of chat"] = chat(10_000)
     with History(folder / "loading.db") as history, _peers(folder) as ask:
         for name, turns in conversations.items():
