@@ -52,17 +52,16 @@ class SQLite(Database):
             raise kind(f"{path}: {error.strerror}") from None
         if not self._path.is_file() or 0 < size < _SMALLEST_DATABASE:
             raise self.not_ours("a SQLite database")
-        self._is_writable = all(os.access(one, os.W_OK) for one in (self._path, self._path.parent))
+        self._is_writable = _may_write(self._path) and _may_write(self._path.parent)
         self.keeps_connections = self._is_writable  # Another user may begin to write at any time.
 
     def connect(self) -> sqlite3.Connection:
-        mode, pragmas = "rw", ["synchronous = FULL", "fullfsync = ON", "secure_delete = ON"]
         if self._is_writable:
-            pass
+            mode, pragmas = "rw", ["synchronous = FULL", "fullfsync = ON", "secure_delete = ON"]
         elif not Path(f"{self._path}-wal").exists():  # To read as usual, SQLite would make a log.
-            mode = "ro&immutable=1"
+            mode, pragmas = "ro&immutable=1", []
         elif Path(f"{self._path}-shm").exists():
-            mode = "ro"
+            mode, pragmas = "ro", []
         else:  # A copy, made with its log. The log's index must be kept in memory.
             mode, pragmas = "ro&vfs=unix-none", ["locking_mode = EXCLUSIVE"]
         connection = sqlite3.connect(
@@ -150,6 +149,10 @@ def _write_anew(transaction: Transaction, table: Table, condition: str = "1") ->
         "DROP TABLE kept",
     ):
         transaction.cursor.execute(statement)
+
+
+def _may_write(path: Path) -> bool:
+    return os.access(path, os.W_OK, effective_ids=os.access in os.supports_effective_ids)
 
 
 def create_private(path: Path) -> None:
