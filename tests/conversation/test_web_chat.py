@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 from accumulator.serve import ReplayServer, Reply
+from tests.explain.test_page import browser  # noqa: F401
 from tests.history.support import wait_for
 from tests.support import ROOT, start, text
 
@@ -69,3 +70,25 @@ def test_reload_stop_regenerate_and_delete(site):
     assert server.requests[2].abandoned.wait(30)
     assert [chat["id"] for chat in one.get("/chats").json()] == [again]
     assert statuses(one, again) == ["complete", "complete"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_its_page(site, browser):  # noqa: F811
+    server, one, two = site
+    server.add(HALF, Reply.text("Yes, a warm one."))
+    page = browser.new_page()
+    page.goto(str(one.base_url))
+    page.fill("input", "A coat?")
+    page.click("text=Send")
+    page.wait_for_selector(".running:has-text('Let me <b>see</b>.')")
+    page.goto(page.url.replace(str(one.base_url.port), str(two.base_url.port), 1))
+    page.wait_for_selector(".running:has-text('Let me <b>see</b>.')")
+    page.click("#stop")
+    page.wait_for_selector(".interrupted")
+    page.click("#regenerate")
+    page.wait_for_selector(".complete:has-text('Yes, a warm one.')")
+    with page.expect_navigation():
+        page.click("#delete")
+    page.wait_for_selector("nav a")
+    assert page.locator("nav a").all_inner_texts() == ["A coat?"]
