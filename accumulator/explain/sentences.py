@@ -5,7 +5,8 @@ RULES = [
     "A delta goes to the block at its index. Strings are appended, citations are pushed, and a"
     " compaction delta assigns its fields.",
     "A tool's input comes as pieces of JSON text. It is parsed once, when its block stops.",
-    "Input that is no JSON object is never repaired, and never ends the stream.",
+    "Input that is no JSON object is never repaired, and never ends the stream. If a token limit"
+    " cut it, it keeps the members that came whole.",
     "`message_delta` is merged into the body. Its counts are totals, so they overwrite.",
     "A `fallback` block sets the model. A stop marked `incomplete` withdraws its block.",
     "`ping` and unknown events are skipped.",

@@ -1,6 +1,6 @@
 """Fold a stream, and keep a record of what each event did."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -67,9 +67,9 @@ class _Tracer:
 
     def _step_of_event(self) -> Step:
         reader = self._reader
-        fields = reader.event if isinstance(reader.event, dict) else {}
+        fields = reader.event if isinstance(reader.event, Mapping) else {}
         kind, delta, index = fields.get("type"), fields.get("delta"), fields.get("index")
-        is_delta = kind == "content_block_delta" and isinstance(delta, dict)
+        is_delta = kind == "content_block_delta" and isinstance(delta, Mapping)
         name = fields["delta"].get("type", kind) if is_delta else kind
         name = name if isinstance(name, str) else "(no type)"
         step = Step(reader.event_number, reader.decoder.line or None, name, reader.event)
@@ -140,7 +140,8 @@ class _Tracer:
 
     def _rule(self, step: Step, effects: list[Effect]) -> str:
         """The key in `SENTENCES` of the rule that had these effects."""
-        kind = step.event.get("type") if isinstance(step.event, dict) else None
+        kind = step.event.get("type") if isinstance(step.event, Mapping) else None
+        had_ended, self._has_ended = self._has_ended, self._reader.accumulator.stage == "ended"
         if kind == "content_block_delta":
             return step.name if step.name in DELTA_TARGETS else "unknown_delta"
         if kind == "message_stop" and effects and isinstance(effects[-1], Cut):
@@ -154,7 +155,6 @@ class _Tracer:
                 return "withdrawal"
             if kind == "content_block_stop" and isinstance(effect, Closed):
                 return self._rule_of_stop(effect)
-        had_ended, self._has_ended = self._has_ended, self._reader.accumulator.stage == "ended"
         is_repeat = not effects and kind in _NEWS_ONLY_ONCE
         if had_ended or kind is None or is_repeat:
             return "skipped"

@@ -4,10 +4,9 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 from typing import Any
 
-from accumulator.fold.effects import Added, Closed, Cut, Effect, Set, Withdrawn
+from accumulator.fold.effects import Added, Effect, Set, Withdrawn
 from accumulator.fold.grammar import CALL_TYPES, PIECE_FIELDS
 from accumulator.fold.shapes import JSONObject
-from accumulator.fold.tool_input import parse_input, whole_members
 from accumulator.fold.values import continuation, whole_characters
 
 # The deltas that may take the shortcut, by the kind of their block.
@@ -21,8 +20,7 @@ _MAIN_DELTAS = {
 class Content:
     """The blocks in the order of their starts, less those that were withdrawn."""
 
-    def __init__(self, max_depth: int) -> None:
-        self.max_depth = max_depth
+    def __init__(self) -> None:
         self.started: list[Block] = []
         self.withdrawn: list[int] = []  # Their places in `started`, sorted.
 
@@ -37,7 +35,7 @@ class Content:
     def add(self, fields: JSONObject) -> "Block":
         if self.started:
             self.started[-1].is_last = False
-        self.started.append(Block(fields, len(self.started), self.withdrawn, self.max_depth))
+        self.started.append(Block(fields, len(self.started), self.withdrawn))
         return self.started[-1]
 
     def withdraw(self, block: "Block") -> Withdrawn:
@@ -53,12 +51,10 @@ class Block:
 
     is_open = is_last = True
     is_withdrawn = False
-    _raw = ""  # A call's text, once it takes no more deltas.
+    raw = ""  # A call's text, once it takes no more deltas.
     invalid_input: str | None = None  # The raw text, where it is no JSON object.
 
-    def __init__(
-        self, fields: JSONObject, number: int, withdrawn: list[int], max_depth: int
-    ) -> None:
+    def __init__(self, fields: JSONObject, number: int, withdrawn: list[int]) -> None:
         self.fields = fields
         self.type: str = fields["type"]
         self.number = number
@@ -67,8 +63,8 @@ class Block:
         # Strings grow as lists: `+=` would copy all the text so far on every delta.
         self.pieces: dict[str, list[str]] = {}
         self.shortcuts: dict[str, tuple[str, list[str]]] = {}  # By kind of delta: field and pieces.
-        self._has_input = bool(fields.get("input"))
-        self._withdrawn, self._max_depth = withdrawn, max_depth
+        self._starts_with_input = bool(fields.get("input"))
+        self._withdrawn = withdrawn
         if (kind := _MAIN_DELTAS.get(self.type)) and (self.is_call or fields.get(self.type) == ""):
             self._begin(PIECE_FIELDS[kind], "")
 
@@ -111,6 +107,8 @@ class Block:
         """A block of an unknown kind is a call if it gets pieces of input."""
         if not self.is_call:
             self.is_call = True
+            if "partial_json" in self.pieces:  # An unknown delta began it, as an ordinary field.
+                del self.fields["partial_json"]
             self.pieces.setdefault("partial_json", [""])
             yield Set(("content", self.position), self.so_far())
 
@@ -150,31 +148,27 @@ class Block:
 
     # How it ends.
 
-    def close(self, *, has_stop: bool = True) -> Iterator[Effect]:
-        for field, half in self.settle().items():
-            yield Added(self.position, field, half)
-        if raw := self._raw:  # Rule 3: one strict parse. With no text, the start's input stays.
-            self._has_input = True
-            self.fields["input"] = parse_input(raw, self._max_depth)
-            if self.fields["input"] is None:  # Rule 4.
-                self.invalid_input = raw
-                self.fields["input"] = {"INVALID_JSON": raw}
-        if self.is_call:
-            yield self._new_input()
-        yield Closed(self.position, self.fields, has_stop, self.invalid_input, self.may_be_cut)
+    def settle(self) -> list[Effect]:
+        """Take no more deltas. A half character that was held back now stays as it is."""
+        self.fields, raw = self._filled_in()
+        self.raw = raw and "".join(whole_characters(raw))
+        self.pieces.clear()
+        self.shortcuts.clear()
+        self.is_open = False
+        halves: list[Effect] = []
+        for field, value in self.fields.items():
+            if isinstance(value, str) and not value.isascii():
+                whole, half = whole_characters(value)
+                self.fields[field] = whole + half
+                if half and not self._hides(field):
+                    halves.append(Added(self.position, field, half))
+        return halves
 
     @property
     def may_be_cut(self) -> bool:
         """A call with no arguments looks like one that was cut before its first."""
-        is_doubtful = self.is_call and (self.invalid_input is not None or not self._has_input)
-        return is_doubtful and self.is_last
-
-    def cut(self) -> Iterator[Effect]:
-        """The token limit fell inside this call, which keeps the members that came whole."""
-        self.invalid_input = self.invalid_input or ""
-        self.fields["input"] = whole_members(self.invalid_input, self._max_depth)
-        yield self._new_input()
-        yield Cut(self.position, self.fields, self.invalid_input)
+        is_empty = not (self.raw or self._starts_with_input)
+        return self.is_call and self.is_last and (is_empty or self.invalid_input is not None)
 
     def as_incomplete(self) -> JSONObject | None:
         """What `incomplete_content` gets for this block once it is withdrawn (rule 6)."""
@@ -186,25 +180,9 @@ class Block:
         if self.type not in CALL_TYPES:
             return None
         item = {"tool_use_id" if key == "id" else key: item[key] for key in item if key != "input"}
-        return item | {"partial_json": self._raw}
+        return item | {"partial_json": self.raw}
 
-    def settle(self) -> dict[str, str]:
-        """Take no more deltas. Gives the half characters that snapshots held back, by field."""
-        self.fields, raw = self._filled_in()
-        self._raw = raw and "".join(whole_characters(raw))
-        halves = {}
-        for field, value in self.fields.items():
-            if isinstance(value, str) and not value.isascii():
-                whole, half = whole_characters(value)
-                self.fields[field] = whole + half
-                if half and not self._hides(field):
-                    halves[field] = half
-        self.pieces.clear()
-        self.shortcuts.clear()
-        self.is_open = False
-        return halves
-
-    def _new_input(self) -> Set:
+    def new_input(self) -> Set:
         if "input" not in self.fields:
             return Set(("content", self.position), self.fields)
         return Set(("content", self.position, "input"), self.fields["input"])

@@ -24,13 +24,13 @@ class Referee:
     def __init__(self, strict: bool, max_depth: int, max_message_bytes: int) -> None:
         self.event_number = 0
         self.deviations: list[Deviation] = []
-        self.room = max_message_bytes
+        self.room = self.max_bytes = max_message_bytes
         self.block_at: dict[int, Block] = {}  # The latest block to start at each index.
         self._open: dict[int, Block] = {}
         self._next_index = 0
         self._start: JSONObject = {}
         self._has_missed_index = False
-        self._strict, self._max_depth, self._max_bytes = strict, max_depth, max_message_bytes
+        self._strict, self._max_depth = strict, max_depth
 
     def deviate(self, code: str, detail: str) -> None:
         self.deviations.append(Deviation(code, self.event_number, detail))
@@ -141,6 +141,8 @@ class Referee:
         return True
 
     def _message_stop(self, event: JSONObject, stage: Stage) -> bool:
+        for block in self._open.values():
+            block.shortcuts.clear()  # One that was cut off stays open, but takes nothing more.
         return True
 
     def _after_the_end(self, kind: object) -> None:
@@ -162,9 +164,9 @@ class Referee:
         """The block that is still open at the index of this start."""
         return self._open.pop(start["index"], None)
 
-    def seat(self, block: Block, start: JSONObject) -> None:
-        self.block_at[start["index"]] = self._open[start["index"]] = block
-        self._next_index = start["index"] + 1
+    def register(self, block: Block, index: int) -> None:
+        self.block_at[index] = self._open[index] = block
+        self._next_index = index + 1
 
     def replaces_signature(self, block: Block, piece: str) -> bool:
         """The API sends one delta. Gateways also split it, repeat it, or put it in the start."""
@@ -184,10 +186,6 @@ class Referee:
             if not (block is excused and block.is_call):
                 self.deviate("missing_block_stop", f"block {index} never stopped")
             yield block
-
-    def close_shortcuts(self) -> None:
-        for block in self._open.values():
-            block.shortcuts.clear()
 
     # What the checks share.
 
@@ -218,7 +216,7 @@ class Referee:
     def _spend(self, size: int) -> None:
         self.room -= size
         if self.room < 0:
-            limit = f"{self._max_bytes:,} bytes, max_message_bytes"
+            limit = f"{self.max_bytes:,} bytes, max_message_bytes"
             raise InvalidStream("too_large", f"the message is larger than the limit of {limit}")
 
 

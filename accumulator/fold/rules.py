@@ -18,14 +18,16 @@ Seven rules put the message together again:
 2. A delta goes to the block at its index. Strings are appended, citations are pushed,
    and a compaction delta assigns its fields.
 3. A tool's input comes as pieces of JSON text. It is parsed once, when its block stops.
-4. Input that is no JSON object is never repaired, and never ends the stream.
+4. Input that is no JSON object is never repaired, and never ends the stream. If a token
+   limit cut it, it keeps the members that came whole.
 5. `message_delta` is merged into the body. Its counts are totals, so they overwrite.
 6. A `fallback` block sets the model. A stop marked `incomplete` withdraws its block.
 7. `ping` and unknown events are skipped.
 
 Below, each kind of event has a method, which changes the body and yields what it changed.
 They can trust their events: a referee has first refused those that make no sense, and
-forgiven the slips of odd servers. You need not read it to understand a sound stream.
+forgiven the slips of odd servers. It also knows which block each index stands for. You need
+not read it to understand a sound stream.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,13 +36,14 @@ from typing import Any, NoReturn, cast
 
 import msgspec
 
-from accumulator.fold._block import Content
+from accumulator.fold._block import Block, Content
 from accumulator.fold._referee import OVERHEAD, Referee
-from accumulator.fold.effects import Added, Effect, Opened, Set, ValuePath, detached
+from accumulator.fold.effects import Added, Closed, Cut, Effect, Opened, Set, ValuePath, detached
 from accumulator.fold.errors import Deviation, IncompleteStream, StreamError
 from accumulator.fold.grammar import CUTTING_STOP_REASONS, Stage
 from accumulator.fold.shapes import JSONObject, Message
-from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES, continuation, too_deep
+from accumulator.fold.tool_input import parse_input, whole_members
+from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES, continuation, is_same, too_deep
 
 
 class MessageAccumulator:
@@ -58,7 +61,8 @@ class MessageAccumulator:
     ) -> None:
         self._stage: Stage = "waiting"
         self._body: JSONObject = {}  # All but the blocks, which are in `_blocks`.
-        self._blocks = Content(max_depth)
+        self._blocks = Content()
+        self._max_depth = max_depth
         self._has_final_usage = False
         self._referee = Referee(strict, max_depth, max_message_bytes)
         self._fault: StreamError | None = None
@@ -86,20 +90,22 @@ class MessageAccumulator:
         self._stage = "filling"
         # Programmatic tool calling sends finished blocks here, and then only message_stop.
         finished = message.get("content") or ()
-        self._body = message | {"content": []} if finished else dict(message)  # Rule 1.
+        self._body = dict(message)  # Rule 1.
+        if finished:
+            self._body["content"] = []
         yield Set((), self._body)
         for fields in finished:
             block = self._blocks.add(fields)
             yield Opened(block.position, block.so_far())
-            yield from block.close()
+            yield from self._close(block)
 
     def _block_start(self, event: JSONObject) -> Iterator[Effect]:
-        if displaced := self._referee.displaced_by(event):
-            yield from displaced.close(has_stop=False)
+        if unstopped := self._referee.displaced_by(event):  # Only odd servers reuse an index.
+            yield from self._close(unstopped, has_stop=False)
         if self._body.get("content") is None:
             yield self._set("content", [])
         block = self._blocks.add(event["content_block"])
-        self._referee.seat(block, event)
+        self._referee.register(block, event["index"])
         yield Opened(block.position, block.so_far())
 
         if block.type == "fallback" and (model := (block.fields.get("to") or {}).get("model")):
@@ -140,7 +146,7 @@ class MessageAccumulator:
     def _block_stop(self, event: JSONObject) -> Iterator[Effect]:
         block = self._referee.addressee(event)
         if not event.get("incomplete"):
-            yield from block.close()  # Rules 3 and 4.
+            yield from self._close(block)
             return
         yield self._blocks.withdraw(block)  # Rule 6.
         if not isinstance(left := self._body.get("incomplete_content"), list):
@@ -148,6 +154,17 @@ class MessageAccumulator:
         if item := block.as_incomplete():
             left.append(item)
             yield Set(("incomplete_content", len(left) - 1), item)
+
+    def _close(self, block: Block, *, has_stop: bool = True) -> Iterator[Effect]:
+        yield from block.settle()
+        if block.is_call:
+            if block.raw:  # Rule 3. If no text came, the input of the start stays.
+                block.fields["input"] = parse_input(block.raw, self._max_depth)
+                if block.fields["input"] is None:  # Rule 4.
+                    block.invalid_input = block.raw
+                    block.fields["input"] = {"INVALID_JSON": block.raw}
+            yield block.new_input()
+        yield Closed(block.position, block.fields, has_stop, block.invalid_input, block.may_be_cut)
 
     def _message_delta(self, event: JSONObject) -> Iterator[Effect]:
         # Rule 5. Most news is inside `delta`, but `usage` and `context_management` are beside it.
@@ -160,15 +177,17 @@ class MessageAccumulator:
 
     def _message_stop(self) -> Iterator[Effect]:
         self._stage = "ended"
-        self._referee.close_shortcuts()
         if not (stop_reason := self._body.get("stop_reason")):
             return  # The message was cut off, so what is open stays open.
-        # Rule 4's exception: a token limit can fall inside the last call, which then gets no stop.
+        # Rule 4. A token limit can fall inside the last call, which may then get no stop.
         last = self._blocks.last if stop_reason in CUTTING_STOP_REASONS else None
         for block in self._referee.left_open(excused=last):
-            yield from block.close(has_stop=False)
+            yield from self._close(block, has_stop=False)
         if last and last.may_be_cut:
-            yield from last.cut()
+            last.invalid_input = last.raw
+            last.fields["input"] = whole_members(last.raw, self._max_depth)
+            yield last.new_input()
+            yield Cut(last.position, last.fields, last.raw)
 
     def _end_of_input(self) -> Iterator[Effect]:
         if self._stage == "waiting":
@@ -242,6 +261,11 @@ class MessageAccumulator:
         return self._referee.event_number
 
     @property
+    def size(self) -> int:
+        """What counts against `max_message_bytes`. Every event but `ping` adds to it."""
+        return self._referee.max_bytes - self._referee.room
+
+    @property
     def deviations(self) -> list[Deviation]:
         return self._referee.deviations
 
@@ -271,7 +295,7 @@ class MessageAccumulator:
         referee, block_at = self._referee, self._referee.block_at
         for event in events:
             referee.event_number += 1
-            piece = ""
+            piece = None
             try:
                 if event["type"] == "content_block_delta":
                     index, delta = event["index"], event["delta"]
@@ -280,17 +304,25 @@ class MessageAccumulator:
                     # The five keys are {type, index, delta: {type, the piece}}.
                     if len(event) + len(delta) == 5 and type(index) is int:
                         piece = delta[field]
-            except (LookupError, TypeError):
-                pass  # It is no plain delta, so it goes the long way.
-            if piece and type(piece) is str and referee.room >= (size := len(piece) + OVERHEAD):
+                        size = OVERHEAD + len(piece if piece.isascii() else piece.encode())
+            except (AttributeError, LookupError, TypeError, UnicodeError):
+                piece = None  # It is no plain delta, so it goes the long way.
+
+            if type(piece) is str and size <= referee.room:
                 referee.room -= size
-                pieces.append(piece)
+                last = pieces[-1]  # It may end in half a character. This piece has none.
+                if piece:
+                    pieces.append(piece)
                 if tells:
-                    new = continuation(pieces[-2], piece)
+                    new = piece if last.isascii() else continuation(last, piece)
                     yield [Added(block.position, field, new)] if new else []
                 continue
+
+            effects = []
             try:
-                effects = [detached(effect) for effect in self._fold(event) if tells]
+                for effect in self._fold(event):
+                    if tells:
+                        effects.append(detached(effect))
             except (StreamError, RecursionError) as fault:
                 self._fail(fault)
             if tells:
@@ -304,6 +336,6 @@ def _merge(known: JSONObject, news: JSONObject, path: ValuePath) -> Iterator[Eff
             continue  # These belong to the event, or to the blocks.
         if not path and key == "usage" and value is not None and known.get(key):
             yield from _merge(known[key], value, (key,))
-        elif key not in known or (value is not None and repr(value) != repr(known[key])):
+        elif key not in known or (value is not None and not is_same(value, known[key])):
             known[key] = value
             yield Set((*path, key), value)

@@ -92,6 +92,11 @@ def _checked_scalar(value: Any) -> Any:
         raise InvalidStream("not_json", f"{value!r:.60} is not a JSON value") from None
 
 
+def is_same(one: Any, other: Any) -> bool:
+    """Python takes 1, 1.0 and true for equal; JSON does not."""
+    return bool(one == other) and repr(one) == repr(other)
+
+
 def too_deep() -> InvalidStream:
     return InvalidStream("too_deep", "the JSON is nested more deeply than the limit, max_depth")
 

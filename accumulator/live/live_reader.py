@@ -1,6 +1,6 @@
 """Pieces in, chunks out, with no I/O. The fold says what each event did, and this words it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -53,14 +53,17 @@ class LiveReader:
         An `End` gives `done`, or raises a `StreamError`.
         """
         blocks = self._blocks
-        for effects in self.reader.effects(piece):
+        is_end = isinstance(piece, End)
+        for effects in self._to_the_end(piece) if is_end else self.reader.effects(piece):
             for effect in effects:
-                # The two commonest effects are worded here, to spare them a call.
-                if (
-                    type(effect) is not Added
-                    or (shown := blocks[effect.position]).field != effect.field
-                ):
+                if type(effect) is not Added:
                     yield from self._chunks(effect)
+                    continue
+                shown = blocks[effect.position]
+                if shown.field != effect.field:
+                    is_citation = shown.field in _PROSE and isinstance(effect.piece, dict)
+                    if is_citation and not effect.replayed:
+                        yield CitationChunk(effect.position, effect.piece)
                 elif shown.parser:
                     for new in shown.parser.feed(effect.piece):
                         if not effect.replayed:
@@ -69,9 +72,7 @@ class LiveReader:
                             )
                 elif not effect.replayed:
                     yield shown.chunk(effect.position, effect.piece)
-        if isinstance(piece, End):
-            for effect in self.reader.close():
-                yield from self._chunks(effect)
+        if is_end:
             yield from self._release()
             yield DoneChunk(self.reader.finish())
 
@@ -79,31 +80,34 @@ class LiveReader:
         """Like `step`, but only the pieces of text."""
         return (chunk.text for chunk in self.step(piece) if type(chunk) is TextChunk)
 
-    def _chunks(self, effect: Effect) -> Iterator[Chunk]:
-        match effect:
-            case Opened(index, block):
-                yield from self._release()
-                yield from self._opened(index, block)
-            case Added(index, field, piece, replayed=False) if self._blocks[index].field in _PROSE:
-                if field == self._blocks[index].field:
-                    yield _PROSE[field](index, piece)
-                elif field == "citations" and isinstance(piece, dict):
-                    yield CitationChunk(index, piece)
-            case Closed(index, block) if block["type"] not in _PROSE:
-                # A client's bad input is an error whether or not it was cut.
-                is_error = block["type"] == "tool_use" and effect.invalid_input is not None
-                if effect.may_be_cut and not is_error:
-                    self._waiting = effect
-                else:
-                    yield _last_chunk(index, block, effect.invalid_input, effect.has_stop)
-            case Cut(index, block, raw) if self._waiting:
-                self._waiting = None
-                yield _last_chunk(index, block, raw, has_stop=False)
-            case Withdrawn(index):
-                del self._blocks[index]
-                yield WithdrawnChunk(index)
-            case Set(("stop_reason",), str(reason)) if reason not in CUTTING_STOP_REASONS:
-                yield from self._release()
+    def _to_the_end(self, end: End) -> Iterator[list[Effect]]:
+        yield from self.reader.effects(end)
+        yield self.reader.close()
+
+    def _chunks(self, effect: Effect) -> Iterable[Chunk]:
+        if isinstance(effect, Set):
+            is_stop_reason = effect.path == ("stop_reason",) and effect.value
+            if is_stop_reason and effect.value not in CUTTING_STOP_REASONS:
+                return self._release()
+        elif isinstance(effect, Opened):
+            return [*self._release(), *self._opened(effect.position, effect.block)]
+        elif isinstance(effect, Closed) and effect.block["type"] not in _PROSE:
+            # A client's bad input is an error whether or not it was cut.
+            is_error = effect.block["type"] == "tool_use" and effect.invalid_input is not None
+            if is_error or not effect.may_be_cut:
+                return [
+                    _last_chunk(
+                        effect.position, effect.block, effect.invalid_input, effect.has_stop
+                    )
+                ]
+            self._waiting = effect
+        elif isinstance(effect, Cut) and self._waiting:
+            self._waiting = None
+            return [_last_chunk(effect.position, effect.block, effect.invalid_input, False)]
+        elif isinstance(effect, Withdrawn):
+            del self._blocks[effect.position]
+            return [WithdrawnChunk(effect.position)]
+        return ()
 
     def _opened(self, index: int, block: JSONObject) -> Iterator[Chunk]:
         kind = block["type"]
@@ -119,10 +123,11 @@ class LiveReader:
             if block.get(kind):
                 yield _PROSE[kind](index, block[kind])
 
-    def _release(self) -> Iterator[Chunk]:
-        if closed := self._waiting:
-            self._waiting, index = None, len(self._blocks) - 1  # It may have moved up.
-            yield _last_chunk(index, closed.block, closed.invalid_input, closed.has_stop)
+    def _release(self) -> Iterable[Chunk]:
+        if not (closed := self._waiting):
+            return ()
+        self._waiting, index = None, len(self._blocks) - 1  # It may have moved up.
+        return [_last_chunk(index, closed.block, closed.invalid_input, closed.has_stop)]
 
 
 def _last_chunk(index: int, block: JSONObject, invalid_input: str | None, has_stop: bool) -> Chunk:

@@ -130,7 +130,11 @@ def _about_event(event: Any, has_ended: bool) -> Iterator[Notice]:
     kind = kind_of(event)
     if kind == "content_block_delta":
         delta = event["delta"]
-        if len(delta) > 2 and (field := PIECE_FIELDS.get(delta["type"])):
+        if delta["type"] == "citations_delta" and not delta["citation"].get("type"):
+            yield "wrong_value", "a citation has no type"
+        elif delta["type"] == "compaction_delta":
+            yield from _wrong_values(delta, {"content": str, "encrypted_content": str})
+        elif len(delta) > 2 and (field := PIECE_FIELDS.get(delta["type"])):
             yield from _ignored(delta.keys() - {field}, delta["type"])
     elif kind == "message_stop":
         yield from _ignored(event.keys(), kind)
@@ -143,6 +147,8 @@ def _about_event(event: Any, has_ended: bool) -> Iterator[Notice]:
     elif kind == "message_delta":
         if event.get("delta") is None:
             yield "wrong_value", "message_delta has no delta"
+        if event.get("stop_reason"):
+            yield "wrong_value", "stop_reason stands beside the delta, not in it"
         yield from _wrong_values({**(event.get("delta") or {}), **event, "type": None}, _MESSAGE)
         yield from _missing_counts(event.get("usage") or {}, _COUNTS[1:2], kind)
 

@@ -16,6 +16,8 @@ from accumulator.sources.failures import error_event, is_lost_connection
 from accumulator.sources.sdk import from_boto3, from_sdk
 from accumulator.wire import MAX_EVENT_BYTES, Decoder
 
+_MOST_DEVIATIONS = 100_000  # Those of the framing add nothing to the size of the message.
+
 
 class Reader:
     """Folds one message from pieces: chunks of bytes or text, event dicts, the SDK's events."""
@@ -197,7 +199,9 @@ class Reader:
             raise InvalidStream(code, detail)
 
     def _on_deviation(self, code: str, detail: str) -> None:
-        self.deviations.append(Deviation(code, self.event_number + 1, detail, self.decoder.line))
+        if len(self.deviations) < _MOST_DEVIATIONS:
+            line = self.decoder.line
+            self.deviations.append(Deviation(code, self.event_number + 1, detail, line))
         if self.strict:
             raise InvalidStream(code, detail)
 

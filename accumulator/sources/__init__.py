@@ -170,6 +170,9 @@ def _arriving(source: Any, reader: Receiver | None) -> Iterator[Any] | None:
         return None
     if hasattr(source, "iter_bytes"):
         items = source.iter_bytes()
+    elif getattr(source, "_content_consumed", True) is False and hasattr(source.raw, "read1"):
+        # A response of `requests`, whose own iterator waits until it has a full block.
+        items = _until_empty(partial(source.raw.read1, PIECE_BYTES, decode_content=True))
     elif hasattr(source, "read"):
         # `read` would wait for a full buffer, and so hold back a stream that comes by a pipe.
         name = "readline" if isinstance(source, io.TextIOBase) else "read1"
@@ -178,7 +181,8 @@ def _arriving(source: Any, reader: Receiver | None) -> Iterator[Any] | None:
         items = source
     if not isinstance(items, Iterable):
         return None
-    response = source if http_status(source) else None
+    is_of_boto3 = type(source).__name__ == "EventStream"
+    response = source if http_status(source) or is_of_boto3 else None
     return until_over(iter(items), _demand(reader, response), response)
 
 
@@ -233,7 +237,7 @@ async def _until_empty_async(read: Any) -> AsyncIterator[Any]:
 def _entered(manager: object, entered: Any) -> Any:
     if entered is manager:  # It was no source before, so it is none now.
         raise _unreadable(manager)
-    return entered
+    return responses.without_helper(entered)
 
 
 def _unreadable(source: object) -> TypeError:

@@ -1,7 +1,7 @@
 """A live stream brings one delta a chunk. For a reader that shows none of them, they are joined.
 
-A delta cannot end the message, so nothing is delayed but the folding, which takes a third of
-the time in batches.
+A delta never completes a message, so only the folding is put off, and with it the news of a
+faulty delta. In batches it takes a third of the time.
 """
 
 import re

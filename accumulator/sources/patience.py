@@ -11,16 +11,17 @@ from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from time import monotonic
-from types import GeneratorType
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, NamedTuple
 
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.sources.batches import batched, batched_async
 
-SECONDS_AFTER_STOP_REASON = 3.0
+SECONDS_WITHOUT_NEWS = 5.0
 SECONDS_AFTER_MESSAGE_STOP = 0.5
-_EVENTS_AFTER_STOP_REASON = 100_000  # For pings that come with no wait at all.
-_BYTES_AFTER_MESSAGE_STOP = 1024 * 1024
+_PINGS_AT_LEAST = 3  # A server that is merely slow sends fewer.
+_PINGS_AT_MOST = 100_000  # For those that come with no wait at all.
+_LENGTH_AFTER_MESSAGE_STOP = 1024 * 1024
 
 
 class Demand(NamedTuple):
@@ -31,23 +32,25 @@ class Demand(NamedTuple):
 
 
 class _Patience:
-    """Runs out when the source has kept us waiting too long, with the message at one stage."""
+    """Runs out when, after the stop reason, a source goes on and on with nothing but pings."""
 
     def __init__(self, fold: MessageAccumulator) -> None:
-        self._fold, self._stage = fold, ""
+        self._fold, self._size = fold, -1
         self._asked_at = self._waited = 0.0
-        self._first_event = 0
+        self._answers = self._last_news = 0
 
     def allows_asking(self) -> bool:
         fold = self._fold
-        if fold.stage != self._stage:
-            self._stage, self._waited, self._first_event = fold.stage, 0.0, fold.event_number
+        if fold.size != self._size:  # Any other event adds to it.
+            self._size, self._last_news = fold.size, fold.event_number
+            self._waited, self._answers = 0.0, 0
         self._asked_at = monotonic()
-        is_flood = fold.event_number - self._first_event > _EVENTS_AFTER_STOP_REASON
-        return self._waited < SECONDS_AFTER_STOP_REASON and not is_flood
+        is_late = self._waited >= SECONDS_WITHOUT_NEWS and self._answers >= _PINGS_AT_LEAST
+        return not is_late and fold.event_number - self._last_news <= _PINGS_AT_MOST
 
     def got_answer(self) -> None:
         self._waited += monotonic() - self._asked_at
+        self._answers += 1
 
 
 def until_over(items: Iterator[Any], demand: Demand, response: Any) -> Generator[Any, None, None]:
@@ -78,54 +81,64 @@ async def until_over_async(
     items: AsyncIterator[Any], demand: Demand, response: Any
 ) -> AsyncGenerator[Any, None]:
     fold, patience = demand.fold, None
-    async for item in batched_async(items) if demand.in_batches else items:
-        if patience:
-            patience.got_answer()
-        yield item
-        if fold.stage in ("waiting", "filling"):
-            patience = None
-        elif fold.stage == "ended" and response is not None:
-            if rest := await _last_bytes_async(items):
-                yield rest
-            return
-        elif not (patience := patience or _Patience(fold)).allows_asking():
-            return
+    try:
+        async for item in batched_async(items) if demand.in_batches else items:
+            if patience:
+                patience.got_answer()
+            yield item
+            if fold.stage in ("waiting", "filling"):
+                patience = None
+            elif fold.stage == "ended" and response is not None:
+                if rest := await _last_bytes_async(items):
+                    yield rest
+                return
+            elif not (patience := patience or _Patience(fold)).allows_asking():
+                return
+    finally:
+        # An event loop that ends closes all its generators at once.
+        if isinstance(items, AsyncGeneratorType) and not items.ag_running:
+            await items.aclose()
 
 
-async def _last_bytes_async(chunks: AsyncIterator[bytes]) -> bytearray:
+async def _last_bytes_async(chunks: AsyncIterator[bytes]) -> bytes:
     from anyio import move_on_after
 
     rest = bytearray()
     with move_on_after(SECONDS_AFTER_MESSAGE_STOP):
         async for chunk in chunks:
             rest += chunk
-            if len(rest) > _BYTES_AFTER_MESSAGE_STOP:
+            if len(rest) > _LENGTH_AFTER_MESSAGE_STOP:
                 break
-    return rest
+    return bytes(rest)
 
 
-def _last_chunks(chunks: Iterator[bytes], response: Any) -> Iterator[bytes]:
+def _last_chunks(chunks: Iterator[Any], response: Any) -> Iterator[Any]:
     """A read that blocks cannot be given a new timeout, so another thread does it."""
     if not _needs_its_end(response):
         return
-    rest, failures, is_late = bytearray(), [], False
+    rest: list[Any] = []
+    failures: list[Exception] = []
+    is_late = False
 
     def read_on() -> None:
+        length = 0
         try:
             for chunk in chunks:
-                rest.extend(chunk)
-                if is_late or len(rest) > _BYTES_AFTER_MESSAGE_STOP:
+                rest.append(chunk)
+                if is_late or (length := length + len(chunk)) > _LENGTH_AFTER_MESSAGE_STOP:
                     break
         except Exception as error:
             failures.append(error)
+        if is_late and hasattr(response, "extensions"):
+            with suppress(Exception):
+                response.stream.close()
 
     reader = threading.Thread(target=copy_context().run, args=(read_on,), daemon=True)
     reader.start()
     reader.join(SECONDS_AFTER_MESSAGE_STOP)
     if is_late := reader.is_alive():
         _hang_up(response)
-    if rest:
-        yield bytes(rest)
+    yield from rest.copy()
     if failures and not is_late:
         raise failures[0]
 
@@ -147,8 +160,15 @@ def _own_connection(response: Any) -> Any:
 def _hang_up(response: Any) -> None:
     """Wake the thread that waits for the server. Merely to close a socket would not."""
     with suppress(AttributeError, OSError, RuntimeError, ValueError):
-        if hasattr(response, "raw"):  # Of `requests`.
-            response.raw.shutdown()
-        elif connection := _own_connection(response):
-            # Not its own method, which in TLS would pull the session from under the reader.
-            socket.socket.shutdown(connection.get_extra_info("socket"), socket.SHUT_RDWR)
+        if hasattr(response, "extensions"):
+            response.is_closed = True  # Only that thread can close what it is reading.
+            if tracing := getattr(response.stream, "stream_observer", None):
+                tracing.end("read")  # Or else the span would blame the server for this.
+            connection = _own_connection(response).get_extra_info("socket")
+        elif hasattr(response, "fp"):  # Of `urllib`.
+            connection = response.fp.raw._sock
+        else:  # `requests` and boto3 both stand on urllib3.
+            (getattr(response, "raw", None) or response._raw_stream).shutdown()
+            return
+        # Not its own method, which in TLS would pull the session from under the reader.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)

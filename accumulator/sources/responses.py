@@ -5,11 +5,12 @@ things on the way. So its streams are read from their `.response`, as if they we
 """
 
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from itertools import chain, tee
 from typing import Any
 
 from accumulator.fold.errors import InvalidStream
+from accumulator.sources.failures import is_lost_connection, is_stream_failure
 from accumulator.sources.patience import Demand, until_over, until_over_async
 
 
@@ -43,44 +44,59 @@ def chunks_async(source: Any, response: Any, demand: Demand) -> AsyncGenerator[b
     return _chunks_async(source, response, demand)
 
 
+def without_helper(entered: Any) -> Any:
+    """Where we have entered `messages.stream()` ourselves, nobody will ask it for its message."""
+    is_idle = _is_helper(entered) and (response := httpx_response(entered)) is not None
+    return entered._raw_stream if is_idle and not _is_watched(entered, response) else entered
+
+
 def _chunks(source: Any, response: Any, demand: Demand) -> Iterator[bytes]:
     raw = response.iter_raw() if _is_plain(response) else response.iter_bytes()
-    if is_watched := _is_watched(source, response):
-        demand = Demand(demand.fold)  # A batch would falsify the time of the first chunk.
-    wanted = until_over(raw, demand, None if _is_loaded(response) else response)
+    is_watched = _is_watched(source, response)
+    wanted = until_over(raw, *_terms(demand, response, is_watched))
+    if _is_helper(source) and not is_watched:
+        # Its owner closes it, and may first call `get_final_message()`, as the tool runner does.
+        ours, theirs = tee(wanted)
+        response.iter_bytes = lambda: theirs
+        yield from ours
+        return
     try:
-        if is_watched:
-            yield from _beside_sdk(source, wanted)
-        elif _is_helper(source):
-            kept = []
-            for chunk in wanted:
-                kept.append(chunk)
-                yield chunk
-            _put_back(response, kept)
-        else:
-            yield from wanted
+        yield from _beside_sdk(source, wanted) if is_watched else wanted
     finally:
         if not response.is_closed:
-            response.close()
+            type(response).close(response)
 
 
 async def _chunks_async(source: Any, response: Any, demand: Demand) -> AsyncGenerator[bytes, None]:
     raw = response.aiter_raw() if _is_plain(response) else response.aiter_bytes()
-    if is_watched := _is_watched(source, response):
-        demand = Demand(demand.fold)
-    wanted = until_over_async(raw, demand, None if _is_loaded(response) else response)
-    is_helper, kept = _is_helper(source), []
+    is_watched = _is_watched(source, response)
+    wanted = until_over_async(raw, *_terms(demand, response, is_watched))
+    if _is_helper(source) and not is_watched:
+        kept: list[bytes] = []
+        response.aiter_bytes = lambda: _chained(kept, wanted)
+        async for chunk in wanted:
+            kept.append(chunk)
+            yield chunk
+        return
     try:
         async for chunk in _beside_sdk_async(source, wanted) if is_watched else wanted:
-            if is_helper:
-                kept.append(chunk)
             yield chunk
-        if is_helper:
-            _put_back(response, kept)
     finally:
         await raw.aclose()
         if not response.is_closed:
-            await response.aclose()
+            await type(response).aclose(response)
+
+
+def _terms(demand: Demand, response: Any, is_watched: bool) -> tuple[Demand, Any]:
+    """A batch would falsify a watcher's timings, and a loaded response keeps nobody waiting."""
+    return Demand(demand.fold) if is_watched else demand, None if _is_loaded(response) else response
+
+
+async def _chained(first: Iterable[bytes], then: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    for chunk in first:
+        yield chunk
+    async for chunk in then:
+        yield chunk
 
 
 def _is_sdk_stream(source: Any) -> bool:
@@ -101,11 +117,6 @@ def _is_plain(response: Any) -> bool:
     return not _is_loaded(response) and "content-encoding" not in response.headers
 
 
-def _put_back(response: Any, kept: list[bytes]) -> None:
-    """Let `get_final_message()` still work, at its own cost. The SDK's tool runner calls it."""
-    response._content = b"".join(kept)
-
-
 def _is_watched(source: Any, response: Any) -> bool:
     """Whether something counts on the SDK's events: its tracing, its threads, or a patch."""
     if not _is_sdk_stream(source):
@@ -118,56 +129,67 @@ def _is_watched(source: Any, response: Any) -> bool:
 
 
 # A watched stream is iterated for its watcher's sake, while we take the bytes that it reads.
-# If the SDK gives up on them, we go on alone.
+# If the SDK gives up on them, we go on alone, so it must not close the response. Whoever then
+# asks the SDK for its message gets the SDK's error.
 
 
-def _beside_sdk(stream: Any, wanted: Iterator[bytes]) -> Generator[bytes, None, None]:
+def _beside_sdk(stream: Any, wanted: Iterator[bytes]) -> Iterator[bytes]:
     seen: deque[bytes] = deque()
-    failures: list[Exception] = []
 
     def tapped() -> Iterator[bytes]:
-        try:
-            for chunk in wanted:
-                seen.append(chunk)
-                yield chunk
-        except Exception as error:
-            failures.append(error)
-            raise
+        for chunk in wanted:
+            seen.append(chunk)
+            yield chunk
 
-    stream.response.iter_bytes = tapped
-    with suppress(Exception):
+    def failing(error: Exception) -> Iterator[Any]:
+        yield _raise(error)
+
+    stream.response.iter_bytes, stream.response.close = tapped, lambda: None
+    try:
         for _ in stream:
             while seen:
                 yield seen.popleft()
-    yield from seen
-    if failures:
-        raise failures[0]
-    yield from wanted
+    except Exception as error:
+        while seen:
+            yield seen.popleft()
+        _unless_sdk_gave_up(error)
+        stream._iterator = failing(error)
+    yield from chain(seen, wanted)
 
 
-async def _beside_sdk_async(
-    stream: Any, wanted: AsyncIterator[bytes]
-) -> AsyncGenerator[bytes, None]:
+async def _beside_sdk_async(stream: Any, wanted: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     seen: deque[bytes] = deque()
-    failures: list[Exception] = []
 
     async def tapped() -> AsyncIterator[bytes]:
-        try:
-            async for chunk in wanted:
-                seen.append(chunk)
-                yield chunk
-        except Exception as error:
-            failures.append(error)
-            raise
+        async for chunk in wanted:
+            seen.append(chunk)
+            yield chunk
 
-    stream.response.aiter_bytes = tapped
-    with suppress(Exception):
+    async def failing(error: Exception) -> AsyncIterator[Any]:
+        yield _raise(error)
+
+    async def stay_open() -> None:
+        pass
+
+    stream.response.aiter_bytes, stream.response.aclose = tapped, stay_open
+    try:
         async for _ in stream:
             while seen:
                 yield seen.popleft()
-    for chunk in seen:
+    except Exception as error:
+        while seen:
+            yield seen.popleft()
+        _unless_sdk_gave_up(error)
+        stream._iterator = failing(error)
+    async for chunk in _chained(seen, wanted):
         yield chunk
-    if failures:
-        raise failures[0]
-    async for chunk in wanted:
-        yield chunk
+
+
+def _unless_sdk_gave_up(error: Exception) -> None:
+    """Raise what is the connection's failure, or the watcher's own."""
+    if is_lost_connection(error) or not is_stream_failure(error):
+        raise error
+
+
+def _raise(error: Exception) -> Any:
+    raise error

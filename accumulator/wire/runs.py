@@ -20,7 +20,7 @@ _HEAD = re.compile(
     rb'|input_json_delta", ?"(partial_json))":'
 )
 _OTHER_EVENT = re.compile(rb"\n\nevent: (?!content_block_delta)")
-_SHORTEST_RUN = 4
+_SHORTEST_RUN = 8  # About. A shorter one is read as fast event by event.
 
 
 class _Piece(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -48,21 +48,24 @@ def runs(chunk: bytes) -> Iterator[Run]:
     """The runs in a chunk of server-sent events. One with anything else in it is passed over."""
     at = 0
     while found := _HEAD.search(chunk, at):
-        head, field = found[0], found[found.lastindex or 0]
-        other = _OTHER_EVENT.search(chunk, found.end())
-        last = chunk.rfind(head, at, other.start() if other else None)
-        end = chunk.find(b"\n\n", last + len(head))
-        at, end = last + len(head), last if end < 0 else end  # The last delta may be cut short.
-        _, *tails = chunk[found.start() : end].rsplit(head)  # Twice as fast as `split`.
-        if len(tails) < _SHORTEST_RUN:
+        head, start = found[0], found.start()
+        next_other = _OTHER_EVENT.search(chunk, found.end())
+        limit = next_other.start() + 2 if next_other else len(chunk)
+        end = chunk.rfind(b"\n\n", start, limit)  # That of the last whole delta.
+        at = max(end, found.end())
+        if end - start < _SHORTEST_RUN * len(head):
             continue
-        short_head = b',{"delta":{"%b":' % field
-        array = b"[%b%b]" % (short_head[1:], short_head.join(tails))
-        try:
-            deltas = [] if b"\n" in array else _parse_deltas(array)
-        except ValueError:
-            deltas = []
-        if len(deltas) == len(tails):
-            text = "".join(map(_PIECE_OF[field], deltas))
-            as_one = b"%b%b}}\n\n" % (head[2:], encode_json(text))
-            yield Run(found.start() + 2, end + 2, len(tails), as_one)
+        _, *tails = chunk[start:end].rsplit(head)  # Twice as fast as `split`.
+        if (text := _joined(tails, field=found[found.lastindex or 0])) is not None:
+            yield Run(start + 2, end + 2, len(tails), b"%b%b}}\n\n" % (head[2:], encode_json(text)))
+
+
+def _joined(tails: list[bytes], field: bytes) -> str | None:
+    """Each tail should be a string and two braces. With a shorter head, they parse as one array."""
+    short_head = b',{"delta":{"%b":' % field
+    array = b"[%b%b]" % (short_head[1:], short_head.join(tails))
+    try:
+        deltas = [] if b"\n" in array else _parse_deltas(array)
+    except ValueError:
+        return None
+    return "".join(map(_PIECE_OF[field], deltas)) if len(deltas) == len(tails) else None

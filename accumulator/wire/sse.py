@@ -16,7 +16,7 @@ from accumulator.wire.runs import runs
 
 _IDLE_FIELDS = (b":", b"id:", b"retry:")  # These say nothing about the message.
 _EVENT_LINES = {f"event: {kind}".encode(): kind for kind in EVENT_TYPES}
-_ROOM_FOR_A_RUN = 600
+_ROOM_FOR_A_RUN = 1500
 # A field behind an indent, a timestamp or curl's progress meter; or JSON with no field at all.
 # The standard would skip such a line, and a piece of the message with it.
 _STRAY_FIELD = re.compile(rb'(?<![A-Za-z_-])(?:event: ?\w+\s*$|data: ?\{")|^\s*(?P<bare>\{")')
@@ -128,7 +128,7 @@ class SSEDecoder(LineDecoder):
         """The name should repeat the type. Where they differ, believe the one that means more."""
         fields = event if isinstance(event, dict) else {}
         kind = fields.get("type")
-        if name == "ping" and kind_of(event) not in EVENT_TYPES:
+        if name == "ping" and kind not in EVENT_TYPES:
             return {"type": "ping"}
         if kind != "error" and "error" in (name, kind_of(event)):
             return {"type": "error", "error": fields.get("error", event)}

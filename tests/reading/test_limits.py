@@ -98,3 +98,8 @@ def test_the_default_limit_holds_under_a_memory_cap():
     data = sse([start(), opening]) + sse([piece]) * 1400
     result = run_command("fold", stdin=data, preexec_fn=with_one_gigabyte)
     assert (result.returncode, b"max_message_bytes" in result.stderr) == (5, True)
+
+
+def test_the_limit_counts_bytes_and_not_characters():
+    with pytest.raises(InvalidStream, match="max_message_bytes"):
+        accumulate([start(), *text(0, *["😀" * 1000] * 9), *end()], max_message_bytes=20_000)

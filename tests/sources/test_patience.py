@@ -21,7 +21,7 @@ from accumulator import (
 )
 from accumulator.sources import patience
 from tests.sources.test_kinds import BODY, DATA, EVENTS
-from tests.sources.test_sdk import CALLS
+from tests.sources.test_sdk import CALLS, needs_recent_sdk, traced  # noqa: F401
 from tests.support import SHARED, exact, needs_shared, sse, start
 
 PING = sse([{"type": "ping"}])
@@ -66,7 +66,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def gateway(monkeypatch):
-    monkeypatch.setattr(patience, "SECONDS_AFTER_STOP_REASON", 0.1)
+    monkeypatch.setattr(patience, "SECONDS_WITHOUT_NEWS", 0.1)
     with Gateway() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
@@ -120,8 +120,9 @@ def test_what_follows_message_stop_is_still_seen(gateway, fold, long_wait):
         fold(1)
 
 
-def test_a_response_of_another_client_is_left_too(gateway, short_wait):
-    gateway.after = "pings"
+@pytest.mark.parametrize("after", ["pings", "silence"])
+def test_a_response_of_another_client_is_left_too(gateway, short_wait, after):
+    gateway.after = after
     with urlopen(gateway.url, b"{}") as response:
         assert accumulate(response) == BODY
 
@@ -162,3 +163,38 @@ def test_each_reported_server(gateway, short_wait, path):
             outcome, body = error.code, error.partial
     assert (outcome, exact(body)) == (case["outcome"], exact(case["message"]))
     assert check(path) or not case.get("finding")
+
+
+def test_a_slow_ending_is_read_as_long_as_it_brings_news(monkeypatch):
+    monkeypatch.setattr(patience, "SECONDS_WITHOUT_NEWS", 0)
+    reason = EVENTS[-2] | {"usage": {"output_tokens": 1}}
+    usage = sse([{"type": "message_delta", "usage": {"output_tokens": 7}}])
+    ending = [PING, PING, usage, PING, usage[:9], usage[9:], PING, sse(EVENTS[-1:])]
+    assert accumulate(iter([sse([*EVENTS[:-2], reason]), *ending]), strict=True) == BODY
+
+
+@needs_recent_sdk
+@pytest.mark.parametrize("name", ["create", "stream"])
+def test_a_stream_that_is_held_open_behind_middleware_is_left(gateway, short_wait, name):
+    from anthropic.lib.middleware import BetaFallbackState, BetaRefusalFallbackMiddleware
+
+    gateway.after = "silence"
+    middleware = [BetaRefusalFallbackMiddleware([{"model": "model-b"}])]
+    client = anthropic.Anthropic(base_url=gateway.url, api_key="dummy", middleware=middleware)
+    with client, BetaFallbackState():
+        assert accumulate(CALLS[name](client.beta.messages)) == BODY
+
+
+@needs_recent_sdk
+def test_under_tracing_we_read_on_where_the_sdk_gives_up(gateway, short_wait, traced):  # noqa: F811
+    option, span = traced
+    gateway.after = "silence"
+    with anthropic.Anthropic(base_url=gateway.url, api_key="dummy", **option) as client:
+        assert accumulate(CALLS["create"](client.messages)) == BODY
+        assert span().status.status_code.name == "OK"
+        gateway.chunks = [
+            sse(EVENTS[:3]),
+            b"event: message_delta\ndata: [DONE]\n\n",
+            sse(EVENTS[3:]),
+        ]
+        assert accumulate(CALLS["create"](client.messages)) == BODY

@@ -158,6 +158,42 @@ def test_the_helper_still_gives_its_final_message():
         assert stream.get_final_message().content[1].text == "éb"
 
 
+def test_the_helper_gives_it_after_a_lost_connection_or_a_break_too():
+    served = Served([DATA[:-9]], then=httpx.ReadError("reset"))
+    with CALLS["stream"](client_for(served).messages) as stream:
+        assert accumulate(stream) == BODY
+        assert stream.get_final_message().content[1].text == "éb"
+    with CALLS["stream"](client_for(by_event(EVENTS)).messages) as stream:
+        assert next(text_stream(stream)) == "é"
+        assert stream.get_final_message().content[1].text == "éb"
+
+    async def awaited():
+        async with CALLS["stream"](client_for(by_event(EVENTS), is_async=True).messages) as stream:
+            assert await accumulate_async(stream) == BODY
+            return await stream.get_final_message()
+
+    assert asyncio.run(awaited()).content[1].text == "éb"
+
+
+def test_a_watcher_keeps_its_own_error_and_the_sdks():
+    def watching(events, is_full):
+        for event in events:
+            if is_full:
+                raise OSError("the disk is full")
+            yield event
+
+    events = [start(), *call(0, '{"a": oops}'), *end("tool_use")]
+    with CALLS["stream"](client_for(by_event(events)).messages) as stream:
+        stream._iterator = watching(stream._iterator, is_full=False)
+        assert accumulate(stream)["stop_reason"] == "tool_use"
+        with pytest.raises(ValueError):
+            stream.get_final_message()
+    with CALLS["stream"](client_for(by_event(events)).messages) as stream:
+        stream._iterator = watching(stream._iterator, is_full=True)
+        with pytest.raises(OSError, match="is full"):
+            accumulate(stream)
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_history_records_each_call(name, tmp_path):
     with History(tmp_path / "chat.db") as history:

@@ -101,6 +101,7 @@ def test_a_type_cannot_forge_an_event():
         b"data: keepalive\n",
         b"data: {}\n",
         b"data: 1\n",
+        b'data: {"error":"none"}\n',
         b"data: a\ndata: b\n",
         b"data: {\n",
         b'data: {"type":"pong"}\n',
