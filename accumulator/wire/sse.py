@@ -16,7 +16,7 @@ from accumulator.wire.runs import runs
 
 _IDLE_FIELDS = (b":", b"id:", b"retry:")  # These say nothing about the message.
 _EVENT_LINES = {f"event: {kind}".encode(): kind for kind in EVENT_TYPES}
-_ROOM_FOR_A_RUN = 1500
+_ROOM_FOR_A_RUN = 6000  # In a smaller chunk, to look for runs costs more than it saves.
 # A field behind an indent, a timestamp or curl's progress meter; or JSON with no field at all.
 # The standard would skip such a line, and a piece of the message with it.
 _STRAY_FIELD = re.compile(rb'(?<![A-Za-z_-])(?:event: ?\w+\s*$|data: ?\{")|^\s*(?P<bare>\{")')

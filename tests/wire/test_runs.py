@@ -12,6 +12,11 @@ PIECES = ["a", "", 'é"}}', "\\", "\n", "😀", "b", "c", ',{"delta":{"text":"d'
 EVENTS = [start(), *text(0, *PIECES), *call(1, *'{"q":"Oslo"}'), *end()]
 
 
+@pytest.fixture(autouse=True)
+def in_small_chunks_too(monkeypatch):
+    monkeypatch.setattr("accumulator.wire.sse._ROOM_FOR_A_RUN", 0)
+
+
 @pytest.mark.parametrize("encode", [sse, to_sse])
 def test_the_deltas_of_each_block_are_one_run(encode):
     assert [run.events for run in runs(encode(EVENTS))] == [10, 12]
