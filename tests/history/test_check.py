@@ -3,7 +3,7 @@ import json
 import pytest
 
 from accumulator import accumulate, to_sdk_message
-from accumulator.history import check_history
+from accumulator.history import check_history, check_request, repair_request
 from accumulator.history.sending.schema import BLOCKS
 from tests.history.support import (
     CITATION,
@@ -92,6 +92,10 @@ ACCEPTED = {
         assistant(words("Waiting.")),
         user(result()),
     ],
+    "whitespace beside text": [ASK, assistant(words("A"), words(" "), words("B")), ASK],
+    "whitespace beside a call": [ASK, assistant(words("\n\n"), use()), user(result(), words(" "))],
+    "whitespace beside an image": [user(IMAGE, words(" "))],
+    "empty citations": [ASK, assistant(words("A", citations=[])), ASK],
     "four cache marks": [user(*[words("A", **MARK)] * 4)],
 }
 
@@ -99,6 +103,8 @@ ACCEPTED = {
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_accepted(name):
     assert places(ACCEPTED[name]) == []
+    request = {"messages": ACCEPTED[name]}
+    assert repair_request(request) == (request, [])
 
 
 def answered(call, **fields):
@@ -118,8 +124,9 @@ REFUSED = {
     "an empty turn": ([ASK, assistant(), ASK], "/1/content", "empty_content"),
     "an empty string": ([user("")], "/0/content", "empty_content"),
     "a blank string": ([user(" \n")], "/0/content", "blank_text"),
-    "blank text": (
-        [ASK, assistant(words("\n\n"), words("A")), ASK],
+    "only whitespace": ([ASK, assistant(words("\n\n")), ASK], "/1/content/0/text", "blank_text"),
+    "empty text": (
+        [ASK, assistant(words(""), words("A")), ASK],
         "/1/content/0/text",
         "blank_text",
     ),
@@ -264,6 +271,10 @@ REFUSED = {
 def test_refused(name):
     messages, pointer, code = REFUSED[name]
     assert places(messages) == [(pointer, code)]
+    if isinstance(messages, list):
+        mended, changes = repair_request({"messages": messages})
+        assert changes
+        assert check_request(mended) == []
 
 
 def test_every_problem_is_named_in_the_order_of_its_place():

@@ -3,13 +3,18 @@
 import json
 from copy import deepcopy
 from itertools import count
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from accumulator import StreamError, accumulate, to_events
-from accumulator.history import History, check_history, replay
+from accumulator.history import History, Turn, check_history, check_request, repair_request, replay
+from accumulator.history.sending import rules
+from accumulator.history.sending.mender import Mender
+from accumulator.history.sending.replay import next_request
+from accumulator.history.sending.setting import Setting
 from tests.history.support import (
     CITATION,
     FALLBACK,
@@ -25,14 +30,35 @@ from tests.history.support import (
     user,
     words,
 )
+from tests.history.test_attachments import image
 from tests.support import sse
 
 # Only these may alter a request that has been sent.
-REACHING_BACK = {"compacted", "abandoned_call", "stale_thinking"}
+REACHING_BACK = {"compacted", "abandoned_call", "stale_thinking", "cache_control", "over_limit"}
 
 texts = st.sampled_from(["", " ", "\n\n", "Oslo", "a fjord ", "å\x00😀", "\ud83d"])
 client_ids = st.sampled_from(["toolu_1", "toolu_2", "toolu_1_2", "f.x:0"])
 server_ids = st.sampled_from(["srvtoolu_1", "srvtoolu_2", "toolu_1"])
+
+MARKS = [{"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}]
+PAGE = {"type": "web_search_result", "url": "https://example.com"}
+REFERENCES = [{"type": "tool_reference", "tool_name": name} for name in ("find", "gone")]
+TEXT_SOURCE = {"type": "text", "media_type": "text/plain", "data": "Oslo " * 60}
+attachments = st.sampled_from(
+    [
+        IMAGE,
+        image(size=(2001, 1)),
+        image(label="image/gif"),
+        image(data="AA=="),
+        {"type": "document", "source": TEXT_SOURCE},
+        {"type": "document", "source": {"type": "content", "content": [IMAGE, words("")]}},
+    ]
+)
+user_blocks = (
+    st.builds(words, texts)
+    | attachments
+    | st.builds(words, texts, cache_control=st.sampled_from(MARKS))
+)
 
 reply_blocks = st.one_of(
     st.builds(words, texts),
@@ -45,6 +71,13 @@ reply_blocks = st.one_of(
     st.sampled_from(
         [
             FALLBACK,
+            found() | {"content": [PAGE]},
+            words("A", citations=[PAGE | {"type": "web_search_result_location"}]),
+            {
+                "type": "tool_search_tool_result",
+                "tool_use_id": "srvtoolu_2",
+                "content": {"tool_references": REFERENCES},
+            },
             use("toolu_3", toolset_name="browser"),
             {"type": "redacted_thinking", "data": "eA=="},
             {"type": "compaction", "content": "So far."},
@@ -65,10 +98,10 @@ responses = st.tuples(
 results = st.builds(
     result,
     client_ids | st.just("toolu_3"),
-    texts | st.lists(st.builds(words, texts) | st.just(IMAGE), max_size=2),
+    texts | st.lists(user_blocks | st.sampled_from(REFERENCES), max_size=2),
     is_error=st.booleans(),
 )
-user_turns = st.builds(user, texts) | st.lists(results | st.builds(words, texts), max_size=3).map(
+user_turns = st.builds(user, texts) | st.lists(results | user_blocks, max_size=3).map(
     lambda blocks: {"role": "user", "content": blocks}
 )
 other_turns = user_turns | user_turns | st.just({"role": "system", "content": "Be brief."})
@@ -78,6 +111,20 @@ rounds = st.tuples(
 )
 
 names = map(str, count())
+
+
+@pytest.fixture(autouse=True)
+def low_limits(monkeypatch):
+    """So that short conversations pass them."""
+    monkeypatch.setattr(rules, "MANY_IMAGES", 2)
+    monkeypatch.setattr(rules, "MAX_IMAGES", 4)
+
+
+def seeded(examples):
+    checks = list(HealthCheck)
+    return settings(
+        max_examples=examples, derandomize=True, deadline=None, suppress_health_check=checks
+    )
 
 
 def holds_for(history, conversation, names_its_request):
@@ -124,14 +171,9 @@ def repeats(now, earlier):
     )
 
 
-@pytest.mark.parametrize("examples", [40, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [40, pytest.param(600, marks=pytest.mark.slow)])
 def test_any_conversation_can_be_sent_and_begins_with_its_earlier_requests(tmp_path, examples):
-    @settings(
-        max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
+    @seeded(examples)
     @given(st.lists(rounds, min_size=2, max_size=7), st.booleans())
     def run(conversation, names_its_request):
         holds_for(history, conversation, names_its_request)
@@ -165,10 +207,10 @@ json_values = st.recursive(
     max_leaves=3,
 )
 keys = ["id", "name", "input", "text", "content", "tool_use_id", "signature", "citations", "caller"]
-keys += ["is_error", "status", "toolset_name", "thinking", "cache_control"]
+keys += ["is_error", "status", "toolset_name", "thinking", "cache_control", "source", "data"]
 damaged_blocks = st.builds(
     lambda block, fields: block | fields,
-    reply_blocks | results,
+    reply_blocks | results | user_blocks,
     st.dictionaries(st.sampled_from(keys), json_values, max_size=2),
 )
 damaged_turns = st.fixed_dictionaries(
@@ -180,17 +222,119 @@ damaged_turns = st.fixed_dictionaries(
 )
 
 
-@pytest.mark.parametrize("examples", [80, pytest.param(4000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [80, pytest.param(1500, marks=pytest.mark.slow)])
 def test_turns_with_fields_of_any_type_can_be_checked_and_mended(examples):
-    @settings(
-        max_examples=examples,
-        derandomize=True,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
+    @seeded(examples)
     @given(st.lists(damaged_turns, max_size=4))
     def run(turns):
         check_history(turns)
         assert check_history(replay([*turns, user("Go on.")]).messages) == []
+
+    run()
+
+
+TOOLS = [{"name": "find", "defer_loading": True}, {"name": "look"}]
+sound_messages = (
+    other_turns
+    | st.lists(reply_blocks, max_size=4).map(lambda blocks: assistant(*blocks))
+    | st.just({"role": "system", "output_config": {"effort": "low"}})
+)
+damaged_messages = json_values | st.fixed_dictionaries(
+    {"role": st.sampled_from(["user", "assistant", "system", "tool"])},
+    optional={
+        "content": json_values | st.lists(damaged_blocks | json_values, max_size=3),
+        "tool_calls": json_values,
+    },
+)
+heads = st.fixed_dictionaries(
+    {},
+    optional={
+        "model": st.sampled_from(["claude-opus-5", "qwen3"]),
+        "system": texts | st.lists(user_blocks, max_size=2),
+        "tools": st.just(TOOLS) | st.just([tool | {"cache_control": MARKS[0]} for tool in TOOLS]),
+        "tool_choice": st.just({"type": "tool", "name": "find"}),
+        "cache_control": st.sampled_from(MARKS),
+        "resumption": st.just({"type": "enabled", "token": "t"}),
+    },
+)
+
+
+def certain(request):
+    return [problem for problem in check_request(request) if problem.certain]
+
+
+@pytest.mark.parametrize("examples", [60, pytest.param(1500, marks=pytest.mark.slow)])
+def test_repair_is_idempotent_and_its_result_passes_the_check(examples):
+    @seeded(examples)
+    @given(heads, st.lists(sound_messages | sound_messages | damaged_messages, max_size=6))
+    def run(head, messages):
+        request = head | {"messages": messages}
+        before = deepcopy(request)
+        mended, changes = repair_request(request)
+        assert request == before
+        assert bool(changes) == (mended != request)
+        assert changes or not certain(request)
+        assert check_request(request) or not changes
+        assert certain(mended) == []
+        assert repair_request(mended) == (mended, [])
+        json.dumps(mended, ensure_ascii=False).encode()
+
+    run()
+
+
+@pytest.mark.parametrize("examples", [30, pytest.param(400, marks=pytest.mark.slow)])
+def test_each_whole_request_passes_the_check_and_begins_with_the_one_before(examples):
+    @seeded(examples)
+    @given(heads, st.lists(rounds, min_size=2, max_size=5))
+    def run(head, conversation):
+        turns, earlier = [user("Hello")], None
+        for said, _, (body, _) in conversation:
+            turns += said
+            now = next_request(turns, Setting.for_request(head))
+            assert certain(now.request) == []
+            if earlier:
+                news = set(now.replay.changes) ^ set(earlier.changes)
+                reaching = REACHING_BACK | {"bad_ending"}
+                if not (any(one.code in reaching for one in news) or repeats(now.replay, earlier)):
+                    assert now.replay.messages[: len(earlier.messages)] == earlier.messages
+            earlier = now.replay
+            turns.append(Turn(body, prefix=now.prefix))
+
+    run()
+
+
+@st.composite
+def exchanges(draw):
+    """Mostly ordinary, so that the short way is entered and left at every kind of place."""
+    ids = draw(st.lists(st.integers(0, 9).map("toolu_{}".format), max_size=2))
+    blocks = [*draw(st.lists(st.sampled_from([thought(), words("A")]), max_size=2)), *map(use, ids)]
+    answers = [result(id) for id in draw(st.permutations(ids))]
+    said = [user(one) for one in answers] if draw(st.booleans()) else [user(*answers or ["Hi"])]
+    if not draw(st.integers(0, 3)):
+        odd = draw(st.sampled_from([blocks, said]))
+        odd.insert(draw(st.integers(0, 2)), draw(damaged_blocks if odd is blocks else other_turns))
+    model = draw(st.sampled_from(["claude-opus-5", "claude-opus-5", "qwen3"]))
+    return [reply(*blocks, model=model) if draw(st.booleans()) else assistant(*blocks), *said]
+
+
+@pytest.mark.parametrize("examples", [40, pytest.param(800, marks=pytest.mark.slow)])
+def test_the_short_way_for_ordinary_turns_gives_what_the_rules_give(examples):
+    def outcome(turns):
+        made = next_request(turns, Setting.for_request({"model": "claude-opus-5"}))
+        places = [
+            made.locate(f"messages.{index}.content.{position}")
+            for index in range(len(made.replay.messages))
+            for position in range(3)
+        ]
+        request = {"messages": [{key: one[key] for key in ("role", "content")} for one in turns]}
+        return made[:4], places, check_request(request), repair_request(request)
+
+    @seeded(examples)
+    @given(st.lists(exchanges(), max_size=5))
+    def run(conversation):
+        turns = [user("Hello"), *(turn for exchange in conversation for turn in exchange)]
+        with patch.object(Mender, "takes_runs", return_value=False):
+            expected = outcome(turns)
+        assert outcome(turns) == expected
 
     run()

@@ -72,10 +72,10 @@ def test_blank_text_and_empty_turns_are_left_out():
     assert {change.turn for change in replay(turns).changes} == {2, 3, 4}
 
 
-def test_a_blank_block_between_cited_ones_still_parts_their_words():
+def test_whitespace_beside_other_blocks_stays_as_it_is():
     first, second = words("One.", citations=[CITATION]), words("Two.", citations=[CITATION])
     body = reply(words(" "), first, words(" "), words("\n"), second, words("\n"))
-    assert sent(ASK, body, MORE)[1] == assistant(first | {"text": "One. \n"}, second)
+    assert sent(ASK, body, MORE)[1] == assistant(*body["content"])
 
 
 def test_keys_that_the_api_refuses_are_left_out():
@@ -326,6 +326,24 @@ def test_half_a_surrogate_pair_is_replaced():
     assert [(one.turn, one.code) for one in replay(turns).changes] == [(2, "lone_surrogate")]
 
 
+def test_a_key_that_is_not_sent_is_listed():
+    calls = {"tool_calls": [{"id": "call_1"}]}
+    turns = ASK | {"name": "Ann"}, assistant(words("A")) | calls, MORE, reply(words("B"), **calls)
+    assert sent(*turns) == [ASK, assistant(words("A")), MORE, assistant(words("B"))]
+    assert [(one.turn, one.detail) for one in replay(turns).changes] == [
+        (1, "left 'name' out of a message"),
+        (2, "left 'tool_calls' out of a message"),
+        (4, "left 'tool_calls' out of a message"),
+    ]
+
+
+def test_a_failed_attempt_does_not_come_between_a_call_and_its_result():
+    lost = Turn(reply(words("A"), container={"id": "box"}), discarded=True)
+    turns = ASK, reply(use(), stop="tool_use"), lost, user(result())
+    assert sent(*turns) == [ASK, assistant(use()), user(result())]
+    assert replay(turns).container is None
+
+
 def test_only_the_last_four_cache_marks_are_sent():
     marked = user(words("A", cache_control={"type": "ephemeral"}))
     assert sent(*[marked] * 6) == [user(words("A"))] * 2 + [marked] * 4
@@ -337,6 +355,13 @@ def test_cache_marks_in_the_system_and_the_tools_count_toward_the_four(in_tools,
     marked, tools = user(words("A", **mark)), iter([{"name": "find"} | mark] * in_tools)
     messages = sent(*[marked] * 4, system=[words("S", **mark)], tools=tools)
     assert messages == [user(words("A"))] * (4 - left) + [marked] * left
+
+
+def test_a_long_mark_is_shortened_if_the_callers_system_has_a_short_one():
+    short, long = ({"cache_control": {"type": "ephemeral", "ttl": ttl}} for ttl in ("5m", "1h"))
+    assert sent(user(words("A", **long)), system=[words("S", **short)]) == [
+        user(words("A", **short))
+    ]
 
 
 def test_a_reply_that_was_kept_as_several_messages_keeps_its_results():

@@ -1,92 +1,166 @@
-"""Messages in their final form, kept as JSON text.
+"""Messages in their final form, kept as JSON text, with the place that each block came from.
 
-As text they are proven to be encodable, whoever got them last time cannot change them, and
-a fresh copy is quick to make.
+As text they are proven to be encodable, their size is known, whoever got them last time
+cannot change them, and a fresh copy is quick to make.
 """
 
-import json
+from bisect import bisect_right
 from collections.abc import Callable
-from copy import copy, deepcopy
-from typing import Any
+from copy import copy
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import msgspec
 
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.placement import Placement
+from accumulator.history.sending.findings import Part, Place, part, text_part
 from accumulator.history.sending.prefix import RunningDigest
-from accumulator.history.sending.schema import SURROGATE, THINKING, cache_marks
+from accumulator.history.sending.schema import holder, is_signed
+
+Path = tuple[int, ...]  # The positions that lead to a block in a message; () is the message.
+# The number of a message's turn if its blocks stand as they did there, or else their places.
+Origins = int | dict[Path, Place]
+
+
+class Run(NamedTuple):
+    """One message that was mended, or many that needed nothing."""
+
+    text: bytes  # An array.
+    origins: list[Origins]
+    role: str | None  # Of its last message; None if that only sets options.
+    last_kind: str | None  # The type of that message's last block.
+    has_thinking: bool  # That is signed.
+    has_marks: bool = False
 
 
 class Outbox:
     def __init__(self) -> None:
-        self._runs: list[bytes] = []  # Each is an array of one or more messages.
-        self._sources: dict[int, list[JSONObject]] = {}  # What the latest runs were made from.
-        self._placement = Placement()
-        self._has_cache_marks = False
+        self.runs: list[Run] = []
+        self.size = 0
+        self.with_thinking: set[int] = set()  # Indices of runs.
+        self._at_hand: dict[int, list[JSONObject]] = {}  # What the latest runs were made from.
         self._digest = RunningDigest()
-        self._digested_runs = 0  # Many conversations never need a digest, so it lags behind.
+        self._digested = 0  # Many conversations never need a digest, so it lags behind.
 
     def copy(self) -> "Outbox":
         twin = copy(self)
-        twin._runs, twin._sources = self._runs.copy(), {}
-        twin._placement, twin._digest = deepcopy(self._placement), self._digest.copy()
+        twin.runs, twin.with_thinking = self.runs.copy(), self.with_thinking.copy()
+        twin._at_hand, twin._digest = {}, self._digest.copy()
         return twin
 
-    @property
-    def size(self) -> int:
-        return sum(map(len, self._runs))
+    def last_run(self) -> Run | None:
+        """The one that has the last word."""
+        for run in reversed(self.runs):
+            if run.role:
+                return run
+        return None
 
-    def add(self, messages: list[JSONObject], report: Callable[[int, str, str], None]) -> None:
-        """`report` gets the place of a message in this list, a code and a detail."""
-        try:
-            text = msgspec.json.encode(messages)
-        except UnicodeEncodeError:
-            originals, messages = messages, list(map(_encodable, messages))
-            for index, original in enumerate(originals):
-                if messages[index] is not original:
-                    report(index, "lone_surrogate", "sent U+FFFD for half of a surrogate pair")
-            text = msgspec.json.encode(messages)
-        if placed := self._placement.placed(messages, report):
-            if placed != messages:
-                text = msgspec.json.encode(placed)
-            self._has_cache_marks |= b'"cache_control"' in text
-            self._sources[len(self._runs)] = placed
-            self._runs.append(text)
+    def add(self, message: Part) -> None:
+        self.add_run(_run_of([message]))
+
+    def add_run(self, run: Run, messages: list[JSONObject] | None = None) -> None:
+        if run.has_thinking:
+            self.with_thinking.add(len(self.runs))
+        if messages:
+            self._at_hand[len(self.runs)] = messages
+        self.runs.append(run)
+        self.size += size_of(run)
+
+    def rewrite(self, index: int, edit: Callable[[Part], None]) -> None:
+        """Go back on the messages of a run. One that is left without content is taken out."""
+        old = self.runs[index]
+        messages = list(map(_reopened, msgspec.json.decode(old.text), old.origins))
+        for message in messages:
+            edit(message)
+        new = _run_of([one for one in messages if one["content"] or one["role"] == "system"])
+        if new.text == old.text:
+            return
+        self.runs[index] = new
+        self.size += size_of(new) - size_of(old)
+        self._at_hand.pop(index, None)
+        if not new.has_thinking:
+            self.with_thinking.discard(index)
+        if index < self._digested:
+            self._digest, self._digested = RunningDigest(), 0
 
     def digest(self) -> str:
         """That of all the messages so far."""
-        for message in self._from(self._digested_runs, self._sources):
-            self._digest.add(message)
-        self._digested_runs = len(self._runs)
+        for index in range(self._digested, len(self.runs)):
+            for message in self._at_hand.get(index) or msgspec.json.decode(self.runs[index].text):
+                self._digest.add(message)
+        self._digested = len(self.runs)
         return self._digest.value()
 
-    def messages(self, most_marks: int, takes_blocks: bool) -> tuple[list[Any], int]:
-        """With only the latest cache marks, and the number of those that were left out."""
-        messages = self._from(0, self._sources if takes_blocks else {})
-        if not self._has_cache_marks:
-            return messages, 0
-        marked = [block for one in messages for _, block in cache_marks(one["content"])]
-        surplus = max(len(marked) - most_marks, 0)
-        for block in marked[:surplus]:
-            del block["cache_control"]
-        return messages, surplus
-
-    def _from(self, first: int, at_hand: dict[int, list[JSONObject]]) -> list[JSONObject]:
-        messages: list[JSONObject] = []
-        for run in range(first, len(self._runs)):
-            messages += at_hand.get(run) or msgspec.json.decode(self._runs[run])
+    def messages(self, takes_blocks: bool) -> list[Any]:
+        messages: list[Any] = []
+        at_hand = self._at_hand if takes_blocks else {}
+        for index, run in enumerate(self.runs):
+            messages += at_hand.get(index) or msgspec.json.decode(run.text)
         return messages
 
+    def marked(self) -> tuple[dict[int, JSONObject], int]:
+        """Copies of the messages that have cache marks, by index; and the number of messages."""
+        marked, count = {}, 0
+        for run in self.runs:
+            if run.has_marks:
+                [marked[count]] = msgspec.json.decode(run.text)
+            count += len(run.origins)
+        return marked, count
 
-def _encodable(message: JSONObject) -> JSONObject:
-    """UTF-8 has no form for half of a surrogate pair, so no request can carry one."""
-    if not _has_half(message):
-        return message
-    if isinstance(blocks := message["content"], list):  # Mended thinking would be refused.
-        blocks = [one for one in blocks if not (one["type"] in THINKING and _has_half(one))]
-    text = json.dumps(message | {"content": blocks}, ensure_ascii=False)
-    return dict(json.loads(SURROGATE.sub("\ufffd", text)))
+    def origins(self) -> Callable[[int, Path], Place]:
+        """From the index of a message, and a path in it, to the place that it came from."""
+        origins = [run.origins for run in self.runs]
+        starts = [0, *accumulate(map(len, origins))]
+
+        def origin(index: int, path: Path) -> Place:
+            run = bisect_right(starts, index) - 1
+            return place_of(origins[run][index - starts[run]], path)
+
+        return origin
 
 
-def _has_half(value: object) -> bool:
-    return SURROGATE.search(json.dumps(value, ensure_ascii=False)) is not None
+def size_of(run: Run) -> int:
+    """Its bytes in a request: with one comma, and without its brackets."""
+    return len(run.text) - 1
+
+
+def _run_of(messages: list[Part]) -> Run:
+    sent, origins = [], list[Origins]()
+    has_thinking = has_marks = False
+    for message in messages:
+        places: dict[Path, Place] = {(): message.at}
+        open_lists: list[tuple[Path, list[Part]]] = [((), message["content"])]
+        for path, blocks in open_lists:
+            for position, block in enumerate(blocks):
+                places[(*path, position)] = block.at
+                has_thinking = has_thinking or is_signed(block)
+                has_marks = has_marks or block.get("cache_control") is not None
+                if inner := holder(block):
+                    open_lists.append(((*path, position), inner["content"]))
+        origins.append(places)
+        blocks = message["content"]
+        is_string = len(blocks) == 1 and blocks[0].at[1:] == ("content",)
+        sent.append(message | {"content": blocks[0]["text"]} if is_string else message)
+    last = messages[-1] if messages and messages[-1]["content"] else None
+    role, kind = (last["role"], last["content"][-1]["type"]) if last else (None, None)
+    return Run(msgspec.json.encode(sent), origins, role, kind, has_thinking, has_marks)
+
+
+def place_of(origins: Origins, path: Path) -> Place:
+    if isinstance(origins, dict) and path in origins:
+        return origins[path]
+    return (*place_of(origins, path[:-1]), "content", path[-1]) if path else (origins,)
+
+
+def _reopened(message: JSONObject, origins: Origins) -> Part:
+    def as_parts(blocks: list[JSONObject], path: Path) -> list[Part]:
+        parts = [part(block, place_of(origins, (*path, n))) for n, block in enumerate(blocks)]
+        for position, block in enumerate(parts):
+            if inner := holder(block):
+                inner["content"] = as_parts(inner["content"], (*path, position))
+        return parts
+
+    at, content = place_of(origins, ()), message["content"]
+    if isinstance(content, str):
+        return part(message | {"content": [text_part(content, (*at, "content"))]}, at)
+    return part(message | {"content": as_parts(content, ())}, at)

@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.notices import QUOTE_OPENING
-from accumulator.history.sending.schema import MAX_CACHE_MARKS, cache_marks
+from accumulator.history.sending.schema import objects, tool_references
+from accumulator.history.sending.wording import QUOTE_OPENING
 from accumulator.history.turn import Fingerprint, Turn, as_blocks, plain
 
 UNKNOWN = Fingerprint()
@@ -25,27 +25,40 @@ def fingerprint(
     """The fingerprint of a request. A part that is None is unknown; `""` or `[]` means none.
 
     What the model cannot see does not count: key order, `cache_control`, a string in place
-    of one text block, and where one message ends if the next has the same role.
+    of one text block, where one message ends if the next has the same role, and a
+    `defer_loading` tool that nothing refers to.
     """
-    context, _ = context_of(system, tools)
+    definitions = None if tools is None else plain(list(tools))
+    context = context_digests(None if system is None else plain(system), definitions)
     if messages is None:
         return context
     sent = plain(list(messages))
-    running = RunningDigest()
+    running, names = RunningDigest(), set[str]()
     for message in sent:
         running.add(message)
-    return replace(context, messages=running.value(), quote=closing_quote(sent))
+        for block in objects(message.get("content")):
+            names.update(name for name, _ in tool_references(block))
+    loaded = loaded_digest(deferred_tools(definitions), names)
+    return replace(context, messages=running.value(), quote=closing_quote(sent), loaded=loaded)
 
 
-def context_of(system: Any, tools: Any) -> tuple[Fingerprint, int]:
-    """The fingerprint of these two, and how many cache marks they leave for the messages."""
-    blocks = [] if system is None else as_blocks(plain(system) or [])
-    definitions = [] if tools is None else plain(list(tools))
-    context = Fingerprint(
-        system=None if system is None else digest(_unmarked(blocks)),
-        tools=None if tools is None else digest(_unmarked(definitions)),
+def context_digests(system: Any, tools: list[Any] | None) -> Fingerprint:
+    """The fingerprint of these two, which are plain JSON."""
+    shown = [one for one in tools or [] if not (isinstance(one, dict) and one.get("defer_loading"))]
+    return Fingerprint(
+        system=None if system is None else list_digest(as_blocks(system or [])),
+        tools=None if tools is None else list_digest(shown),
     )
-    return context, max(MAX_CACHE_MARKS - len(list(cache_marks([*blocks, *definitions]))), 0)
+
+
+def deferred_tools(tools: list[Any] | None) -> dict[str, JSONObject]:
+    return {str(one.get("name")): one for one in objects(tools) if one.get("defer_loading")}
+
+
+def loaded_digest(deferred: dict[str, JSONObject], names: set[str]) -> str | None:
+    """That of the deferred tools that have been referred to, if there are any."""
+    loaded = [deferred[name] for name in sorted(names) if name in deferred]
+    return list_digest(loaded) if loaded else None
 
 
 def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
@@ -56,7 +69,7 @@ def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
 
 def first_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
     """The first system and tools that are known. Older thinking was accepted under these."""
-    for prefix in (turn.prefix for turn in turns if turn.prefix):
+    for prefix in (turn.prefix for turn in turns if turn.prefix and not turn.discarded):
         if earlier.system and earlier.tools:
             break
         if (prefix.system and not earlier.system) or (prefix.tools and not earlier.tools):
@@ -66,7 +79,7 @@ def first_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerpr
 
 def latest_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
     """The last system and the last tools that these turns know of."""
-    for prefix in [turn.prefix for turn in turns if turn.prefix]:
+    for prefix in [turn.prefix for turn in turns if turn.prefix and not turn.discarded]:
         if prefix.system != earlier.system or prefix.tools != earlier.tools:
             earlier = overlaid(earlier, prefix)
     return earlier
@@ -74,14 +87,6 @@ def latest_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerp
 
 def overlaid(old: Fingerprint, new: Fingerprint) -> Fingerprint:
     return Fingerprint(system=new.system or old.system, tools=new.tools or old.tools)
-
-
-def first_change(then: Fingerprint, now: Fingerprint) -> str | None:
-    """The name of the first part that was known then and is different now."""
-    for part in "system", "tools", "messages":
-        if getattr(then, part) not in (None, getattr(now, part)):
-            return part
-    return None
 
 
 def closing_quote(messages: list[JSONObject]) -> str | None:
@@ -114,6 +119,10 @@ class RunningDigest:
 
 def digest(value: object) -> str:
     return sha256(canonical(value)).hexdigest()[:_DIGITS]
+
+
+def list_digest(blocks_or_tools: list[Any]) -> str:
+    return digest(_unmarked(blocks_or_tools))
 
 
 def canonical(value: object) -> bytes:

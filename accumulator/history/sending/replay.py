@@ -1,47 +1,107 @@
-"""Replay as pure functions of a list of turns."""
+"""Replay of a list of turns: all at once, or going on from where it was the last time."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.blocks import sendable_blocks
-from accumulator.history.sending.changes import Replay
-from accumulator.history.sending.prefix import (
-    UNKNOWN,
-    context_of,
-    first_context,
-    latest_context,
-    overlaid,
-)
-from accumulator.history.sending.replayer import Replayer
+from accumulator.history.sending.blocks import BlockMender
+from accumulator.history.sending.findings import Findings
+from accumulator.history.sending.prefix import UNKNOWN, first_context, latest_context, overlaid
+from accumulator.history.sending.replayer import NextRequest, Replay, Replayer, leave_out_declined
 from accumulator.history.sending.schema import THINKING
-from accumulator.history.turn import Turn, as_blocks, as_turns
+from accumulator.history.sending.setting import Setting
+from accumulator.history.turn import Fingerprint, Turn, as_turns
 
 
-def replay(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> Replay:
+def replay(
+    turns: Iterable[Any], *, system: Any = None, tools: Any = None, model: str | None = None
+) -> Replay:
     """Make the next request's messages from `Turn`s, request turns or whole bodies.
 
     Give the `system` and `tools` of that request, and thinking that was produced under
     others is left out. They default to the latest that the turns know of.
     """
-    turns = as_turns(turns, copy=False)
-    given, cache_marks = context_of(system, tools)
-    replayer = Replayer(overlaid(latest_context(turns), given), first_context(turns))
-    replayer.add(turns)
-    return replayer.result(cache_marks)
+    return next_request(turns, Setting.for_messages(system=system, tools=tools, model=model)).replay
 
 
-def to_messages(turns: Iterable[Any], *, system: Any = None, tools: Any = None) -> list[Any]:
+def to_messages(
+    turns: Iterable[Any], *, system: Any = None, tools: Any = None, model: str | None = None
+) -> list[Any]:
     """The `messages` of `replay`."""
-    return replay(turns, system=system, tools=tools).messages
+    return replay(turns, system=system, tools=tools, model=model).messages
+
+
+def next_request(turns: Iterable[Any], setting: Setting) -> NextRequest:
+    turns = as_turns(turns, copy=False)
+    context = overlaid(latest_context(turns), setting.given)
+    replayer = Replayer(setting, context, first_context(turns))
+    replayer.add(turns)
+    return replayer.result()
+
+
+class Progress(NamedTuple):
+    """How far the replay of one conversation has come.
+
+    Each request begins with the one before, so only the turns since have to be read.
+    """
+
+    version: tuple[int, int] = (0, 0)  # The id and the revision of its branch.
+    checkpoint: Replayer | None = None
+    latest: Fingerprint = UNKNOWN  # The system and tools that the turns last knew of.
+    next_created_at: str = ""  # Of the response that follows the checkpoint.
+
+    @property
+    def length(self) -> int:
+        return self.checkpoint.length if self.checkpoint else 0
+
+    @property
+    def size(self) -> int:
+        return self.checkpoint.mender.outbox.size if self.checkpoint else 0
+
+    def advanced(
+        self, turns: list[Turn], setting: Setting
+    ) -> "tuple[Progress, NextRequest] | None":
+        """With the turns after the checkpoint, which it uses up. None if that no longer holds."""
+        checkpoint, next_created_at = self.checkpoint, self.next_created_at
+        latest = latest_context(turns, self.latest)
+        context = overlaid(latest, setting.given)
+        first = first_context(turns, checkpoint.basis[-1] if checkpoint else UNKNOWN)
+        if checkpoint is None:
+            replayer = Replayer(setting, context, first)
+        elif not (turns and turns[0].created_at == next_created_at):
+            return None  # The store has gone back, as to a backup or a lagging replica.
+        elif checkpoint.basis != (setting, context, first):
+            return None
+        else:
+            replayer = checkpoint.copy(setting)
+        if settled := _settled(turns):
+            replayer.add(turns[:settled])
+            if later := replayer.checkpoint():
+                checkpoint, next_created_at = later, turns[settled].created_at
+        replayer.add(turns[settled:])
+        result = replayer.result(takes_blocks=True)
+        return Progress(self.version, checkpoint, latest, next_created_at), result
+
+
+def _settled(turns: list[Turn]) -> int:
+    """How many come before the last response to a user turn. Nothing more is noted on those."""
+    for index in range(len(turns) - 1, 0, -1):
+        turn = turns[index]
+        if turn.role == "assistant" and turns[index - 1].role == "user" and not turn.discarded:
+            return index
+    return 0
 
 
 def client_calls(message: Mapping[str, Any]) -> list[JSONObject]:
     """The `tool_use` blocks of a body that are sent back, and so need results."""
-    blocks = sendable_blocks(as_blocks(message.get("content")), "assistant", lambda *_: None)
-    return [block for block in blocks if block["type"] == "tool_use"]
+    findings = Findings()
+    reply = BlockMender(findings).message(
+        {"role": "assistant", "content": message.get("content")}, 1
+    )
+    leave_out_declined(reply, findings)
+    return [dict(block) for block in reply["content"] if block["type"] == "tool_use"]
 
 
 def with_prefixes(turns: list[Turn]) -> list[Turn]:
@@ -52,10 +112,11 @@ def with_prefixes(turns: list[Turn]) -> list[Turn]:
     """
     if all((turn.prefix or UNKNOWN).messages or not has_thinking(turn) for turn in turns):
         return turns
-    replayer = Replayer(latest_context(turns), first_context(turns), with_prefixes=True)
+    replayer = Replayer(Setting.for_messages(), latest_context(turns), first_context(turns))
+    digests = replayer.mender.digests = {}
     replayer.add(turns)
-    replayer.finish()
-    for number, of_messages in replayer.prefixes.items():
+    replayer.mender.finish()
+    for number, of_messages in digests.items():
         turn = turns[number - 1]
         prefix = replace(turn.prefix or UNKNOWN, messages=of_messages)
         turns[number - 1] = replace(turn, prefix=prefix)

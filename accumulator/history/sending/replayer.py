@@ -1,53 +1,92 @@
 """From what happened to what can be sent.
 
-The API refuses much that a conversation can hold, so replay mends it. But prompt caching
-and thinking signatures need each request to begin with the one before. So every mend is
-decided by the turns up to that point, and a later turn only adds messages. That is why
-user turns are not joined, except to put results next to their calls, and why an
-interrupted reply is always quoted in a user message, never sent as the assistant's own.
-
-Three things must reach back all the same: a summary that replaces what it covers, a
-server call that the conversation abandons, and thinking whose prefix has changed.
-
-A turn's blocks are mended by `blocks`, and put into messages by `pairing`. Once nothing
-later can change those, they move to the `outbox`, leaving stale thinking behind.
+Stored turns know more than a request does: how a reply ended, which model wrote it, and what
+it answered. The replayer acts on that, and hands the messages to the mender. An interrupted
+reply is always quoted in a user message, never sent as the assistant's own, so that a later
+request can begin with this one.
 """
 
-from bisect import bisect_right
+import re
+from collections.abc import Callable
 from copy import copy
-from functools import partial
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 from msgspec.structs import replace
 
 from accumulator.fold.grammar import DISCARDING_STOP_REASONS, PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending import notices
-from accumulator.history.sending.blocks import fit_to_be_last, sendable_blocks
-from accumulator.history.sending.changes import Change, ChangeLog, Replay
-from accumulator.history.sending.ids import Ids
-from accumulator.history.sending.outbox import Outbox
-from accumulator.history.sending.pairing import Pairing
-from accumulator.history.sending.prefix import UNKNOWN, digest, first_change, overlaid
-from accumulator.history.sending.schema import SYSTEM_KEYS, THINKING, is_signed_summary
-from accumulator.history.turn import Fingerprint, Turn, as_blocks
+from accumulator.fold.values import parse_plain_json
+from accumulator.history.sending import rules, wording
+from accumulator.history.sending.findings import Change, Findings, Part, Place
+from accumulator.history.sending.mender import Mender, Produced, fit_to_be_last
+from accumulator.history.sending.ordinary import add_ordinary
+from accumulator.history.sending.outbox import Path
+from accumulator.history.sending.prefix import UNKNOWN, closing_quote, digest, overlaid
+from accumulator.history.sending.schema import SERVER_CALLS, THINKING, holder, is_signed
+from accumulator.history.sending.setting import Origin, Setting
+from accumulator.history.turn import Fingerprint, Turn
+from accumulator.pointers import to_pointer
 
 _SERVER_GOES_ON = (*PAUSING_STOP_REASONS, "tool_use", None)
+_PLACE_IN_ERROR = re.compile(r"messages[./](\d+)[./]content[./]([\w./]+)")
 
 
-class _Replayed(TypedDict, total=False):
-    """All that replay reads of a message."""
+class _Body(TypedDict, total=False):
+    """All that replay reads of a response."""
 
     role: Any
     content: Any
+    model: Any
     stop_reason: Any
     container: Any
-    clear_at: Any
-    output_config: Any
+    tool_calls: Any
 
 
-parse_to_replay = msgspec.json.Decoder(_Replayed).decode  # It skips `usage` and the like.
+_parse_body = msgspec.json.Decoder(_Body).decode
+
+
+def parse_to_replay(data: bytes) -> Any:
+    """A stored message, without a response's `usage` and the like."""
+    if not data.startswith(b'{"role":"user"') and "stop_reason" in (body := _parse_body(data)):
+        return body
+    return parse_plain_json(data)
+
+
+class Replay(NamedTuple):
+    """All that the next request needs from a conversation."""
+
+    messages: list[Any]  # `Any`, so that it passes for the SDK's stable and beta parameter types.
+    changes: list[Change]
+    container: str | None  # For the request's `container`.
+    length: int  # The number of turns, for a writer's `expect`.
+
+
+class NextRequest(NamedTuple):
+    request: JSONObject  # Under `Setting.for_messages`, only its `messages` are meant.
+    replay: Replay
+    prefix: Fingerprint  # For the reply to keep.
+    is_reply_intact: bool  # Or else the reply that it ends with cannot be resumed by a token.
+    origins: Callable[[int, Path], Place]
+
+    def locate(self, error: str) -> tuple[Origin, str] | None:
+        """The stored block that an error names as `messages.2.content.0…`, and its type as sent."""
+        if not (named := _PLACE_IN_ERROR.search(error)):
+            return None
+        index, block, path = int(named[1]), None, list[int]()
+        parent = self.replay.messages[index] if index < len(self.replay.messages) else None
+        for step in re.split("[./]", named[2]):
+            if step == "citations" or not (parent and isinstance(parent["content"], list)):
+                break
+            if step.isdigit():
+                if int(step) >= len(parent["content"]):
+                    return None
+                block = parent["content"][int(step)]
+                parent = holder(block)
+                path.append(int(step))
+        if block is None or len(place := self.origins(index, tuple(path))) < 3:
+            return None
+        return Origin(place[0], to_pointer(place[1:])), block["type"]
 
 
 class Replayer:
@@ -56,162 +95,145 @@ class Replayer:
     `context` is the system and tools to send, and `first` the first that the turns know of.
     """
 
-    def __init__(
-        self, context: Fingerprint, first: Fingerprint, *, with_prefixes: bool = False
-    ) -> None:
-        self.context, self.first = context, first
+    def __init__(self, setting: Setting, context: Fingerprint, first: Fingerprint) -> None:
+        self.basis = setting, context, first  # A checkpoint holds while this stays the same.
+        self.mender = Mender(setting, context, is_stored=True)
         self.length = 0
-        self.prefixes: dict[int, str] = {}  # The digest of the messages before a thinking turn.
-        self.outbox = Outbox()
-        self._with_prefixes = with_prefixes
-        self._begin_changes([])
         self._container: str | None = None
         self._prefix = first  # Of the latest response; system and tools last until they change.
-        self._begin_messages(Ids())
+
+    def copy(self, setting: Setting) -> "Replayer":
+        """Only of a checkpoint, and for a setting that is equal to its own."""
+        twin = copy(self)
+        twin.mender = self.mender.copy(setting)
+        return twin
 
     def add(self, turns: list[Turn]) -> None:
         """An interrupted turn must come in the same call as the attempts that follow it."""
-        for index, turn in enumerate(turns):
-            self.length = self._changes.turn = self.length + 1
-            role, pairing = turn.role, self._pairing
-            if role == "assistant":
+        mender, index = self.mender, 0
+        through = mender.setting.compaction.through if mender.setting.compaction else 0
+        while index < len(turns):
+            turn, number, taken = turns[index], self.length + 1, 0
+            if turn.role == "assistant" and not turn.discarded:
+                self._note_response(turn)
                 # A body shows that a request was sent. A bare message may go on with the last.
-                if pairing.waiting and ("stop_reason" in turn.message or pairing.is_answering):
-                    pairing.close_answer()
-                self._starts.append(len(pairing.messages))
-                self._add_response(turns, index)
-            else:
-                self._starts.append(len(pairing.messages))
-                self._add_request_turn(turn.message, role)
+                if "stop_reason" in turn.message or mender.pairing.answer:
+                    mender.pairing.close_answer()
+                if number > through:
+                    taken = add_ordinary(mender, turns, index, number, self._produced(turn))
+            index, self.length = index + (taken or 1), self.length + (taken or 1)
+            if number <= through:
+                self._add_summarized(turn)
+            elif not taken:
+                self._add_turn(turn, turns, index)
 
     def checkpoint(self) -> "Replayer | None":
         """A replayer that can go on from here, if the next turn is known to be a response."""
-        self._pairing.close_answer()
-        if self._pairing.at_server:
+        mender = self.mender
+        mender.pairing.close_answer()
+        if mender.pairing.at_server:
             return None
-        self._settle()
-        return self.copy()
+        mender.settle()
+        mender.prefix()  # So that a digest, if one is needed, goes on from here too.
+        return self.copy(mender.setting)
 
-    def copy(self) -> "Replayer":
-        """Only of a replayer whose messages are all in its outbox, as a checkpoint's are."""
-        twin = copy(self)
-        twin.outbox, twin.prefixes = self.outbox.copy(), {}
-        twin._begin_changes(self._changes.made.copy())
-        twin._begin_messages(self._pairing.ids.copy())
-        return twin
-
-    def finish(self) -> None:
-        """No more turns will come."""
-        self._pairing.close_answer(is_last=True)
-        self._settle()
-
-    def result(self, cache_marks: int, *, takes_blocks: bool = False) -> Replay:
+    def result(self, *, takes_blocks: bool = False) -> NextRequest:
         """With `takes_blocks`, the turns are used up: their blocks are handed out, not copied."""
-        self.finish()
-        messages, unmarked = self.outbox.messages(cache_marks, takes_blocks)
-        for _ in range(unmarked):
-            self._report("cache_control", "left out an old cache mark: a request may have four")
-        return Replay(messages, sorted(self._changes.made), self._container, self.length)
+        mender = self.mender
+        if (compaction := mender.setting.compaction) and compaction.through > self.length:
+            raise ValueError(f"cannot summarize {compaction.through} turns of {self.length}")
+        mender.finish()
+        prefix = mender.prefix()
+        request = mender.request(takes_blocks=takes_blocks)
+        messages, changes = request["messages"], sorted(mender.findings.changes)
+        return NextRequest(
+            request,
+            Replay(messages, changes, self._container, self.length),
+            replace(prefix, quote=closing_quote(messages)),
+            mender.is_reply_intact,
+            mender.outbox.origins(),
+        )
 
-    def _begin_messages(self, ids: Ids) -> None:
-        self._pairing = Pairing(ids, self._report)
-        self._starts: list[int] = []  # For each turn since, the place of its first message.
-        self._thinkers: dict[int, tuple[int, Fingerprint]] = {}  # By place: a turn and its prefix.
-
-    def _begin_changes(self, made: list[Change]) -> None:
-        self._changes = ChangeLog(made, self.length)
-        self._report = self._changes.report
-
-    def _add_request_turn(self, message: JSONObject, role: str) -> None:
-        content = message.get("content")
-        if type(content) is not str or not content or content.isspace():
-            content = self._sendable(as_blocks(content), role)
-        if role == "user":
-            self._pairing.add_user(content)
-        else:
-            options = {key: message[key] for key in SYSTEM_KEYS if key in message}
-            self._pairing.add_system({"role": role, "content": content} | options)
-
-    def _add_response(self, turns: list[Turn], index: int) -> None:
-        turn = turns[index]
-        if (turn.prefix or self._prefix.messages) and turn.prefix != self._prefix:
-            prefix = turn.prefix or UNKNOWN
-            self._prefix = replace(overlaid(self._prefix, prefix), messages=prefix.messages)
+    def _note_response(self, turn: Turn) -> None:
+        own, last = turn.prefix or UNKNOWN, self._prefix
+        if own != last and (turn.prefix or last.messages or last.loaded):
+            self._prefix = replace(overlaid(last, own), messages=own.messages, loaded=own.loaded)
         if type(container := turn.message.get("container")) is dict:
             self._container = container.get("id") or self._container
+
+    def _produced(self, turn: Turn) -> Produced:
+        return Produced(self._prefix, is_noted=turn.prefix is not None)
+
+    def _add_summarized(self, turn: Turn) -> None:
+        """Instructions and changes of tools still hold, so system messages stay."""
+        mender, number = self.mender, self.length
+        if turn.role == "system" and turn.message.get("clear_at") != "next_user_message":
+            mender.add(mender.opened(turn.message, number))
+        if (compaction := mender.setting.compaction) and compaction.through == number:
+            mender.findings.change("summarized", number, f"sent a summary of turns 1 to {number}")
+            summary = {"role": "user", "content": wording.summary(compaction.text)}
+            mender.add(mender.opened(summary, number))
+
+    def _add_turn(self, turn: Turn, turns: list[Turn], after: int) -> None:
+        mender, number = self.mender, self.length
         stop_reason = turn.message.get("stop_reason")
-        if turn.discarded:
-            self._report("replaced", "left out a failed attempt")
+        if turn.role != "assistant":
+            mender.add(mender.opened(turn.message, number))
+        elif turn.discarded:
+            mender.findings.change("replaced", number, "left out a failed attempt")
         elif stop_reason in DISCARDING_STOP_REASONS:
-            self._report("refusal", f"left out a reply that ended in {stop_reason}")
+            detail = f"left out a reply that ended in {stop_reason}"
+            mender.findings.change("refusal", number, detail)
         elif turn.status == "complete":
             self._add_complete(turn, stop_reason)
         else:
-            later = (turns[after] for after in range(index + 1, len(turns)))
+            later = (turns[index] for index in range(after, len(turns)))
             self._add_interrupted(turn, next((one for one in later if not one.discarded), None))
 
     def _add_complete(self, turn: Turn, stop_reason: str | None) -> None:
-        content = turn.message.get("content")
-        blocks = self._sendable(as_blocks(content), "assistant")
-        if stop_reason in PAUSING_STOP_REASONS:
-            blocks = fit_to_be_last(blocks, self._report)
+        mender, findings, author = self.mender, self.mender.findings, turn.message.get("model")
+        given = turn.message
+        if "stop_reason" in given:  # Its other keys describe the response, and are never sent.
+            given = {key: given[key] for key in ("content", "tool_calls") if given.get(key)}
+        message = mender.opened(given | {"role": "assistant"}, self.length, author)
+        leave_out_declined(message, findings)
+        blocks = message["content"]
+        if mender.setting.is_foreign(author) and any(map(is_signed, blocks)):
+            detail = f"left out the thinking of {author}, which Claude would refuse"
+            findings.change(rules.FOREIGN_THINKING.change, self.length, detail)
+            blocks[:] = [block for block in blocks if block["type"] not in THINKING]
         for block in blocks:
-            if block["type"] in THINKING:
-                self._thinkers[len(self._pairing.messages)] = self.length, self._prefix
-        message = self._pairing.add_reply(blocks, turn, self.length)
-        if self._pairing.at_server and stop_reason not in _SERVER_GOES_ON:
-            self._pairing.abandon_server_calls()
-        if blocks and type(content) is str:
-            message["content"] = blocks[0]["text"]
+            if block["type"] == "text" and block.get("citations") == []:
+                findings.change(rules.EXTRA_KEY.change, self.length, "left out empty citations")
+                del block["citations"]
+        if stop_reason in PAUSING_STOP_REASONS:
+            fit_to_be_last(message, findings)
+        mender.add(message, turn, self._produced(turn))
+        if stop_reason not in _SERVER_GOES_ON:
+            mender.pairing.abandon_server_calls()
 
     def _add_interrupted(self, turn: Turn, following: Turn | None) -> None:
-        quote = notices.quote(turn)
+        quote, number, change = wording.quote(turn), self.length, self.mender.findings.change
         # A response that was given the quote goes on from it. Any other is a retry.
         retry = following if following and following.role == "assistant" else None
         if retry and not (quote and (retry.prefix or UNKNOWN).quote == digest(quote)):
-            self._report("replaced", "left out an interrupted reply that a retry replaced")
+            change("replaced", number, "left out an interrupted reply that a retry replaced")
         elif quote:
-            self._report("interrupted", "quoted an interrupted reply in a user message")
-            self._pairing.add_user(quote)
+            change("interrupted", number, "quoted an interrupted reply in a user message")
+            self.mender.add(self.mender.opened({"role": "user", "content": quote}, number))
         else:
-            self._report("interrupted", "left out an interrupted reply that had no text")
+            change("interrupted", number, "left out an interrupted reply that had no text")
 
-    def _sendable(self, blocks: list[JSONObject], role: str) -> list[JSONObject]:
-        blocks = sendable_blocks(blocks, role, self._report)
-        summary = None
-        for block in blocks:
-            if block["type"] == "compaction" and is_signed_summary(block):
-                summary = block
-        if summary:
-            self._settle()  # For what that reports.
-            self._report("compacted", "left out all that this summary stands in for")
-            self.outbox = Outbox()
-            self._begin_messages(Ids())
-            self._starts.append(0)
-            return blocks[max(at for at, block in enumerate(blocks) if block is summary) :]
-        if not blocks and role != "system":
-            self._report("empty_turn", "left out a turn that has nothing to send")
-        return blocks
 
-    def _settle(self) -> None:
-        messages, moved = self._pairing.messages, 0
-        for index, (number, then) in self._thinkers.items():
-            of_messages = None
-            if then.messages or self._with_prefixes:
-                self.outbox.add(messages[moved:index], partial(self._report_at, moved))
-                moved, of_messages = index, self.outbox.digest()
-            elif then in (UNKNOWN, self.context):
-                continue
-            if changed := first_change(then, replace(self.context, messages=of_messages)):
-                detail = f"left out thinking, since its {changed} had changed"
-                self._report("stale_thinking", detail, number)
-                blocks = messages[index]["content"]
-                messages[index]["content"] = [one for one in blocks if one["type"] not in THINKING]
-            elif of_messages:
-                self.prefixes[number] = of_messages
-        self.outbox.add(messages[moved:], partial(self._report_at, moved))
-        self._begin_messages(self._pairing.ids)
-
-    def _report_at(self, offset: int, index: int, code: str, detail: str) -> None:
-        turn = self.length - len(self._starts) + bisect_right(self._starts, offset + index)
-        self._report(code, detail, turn)
+def leave_out_declined(message: Part, findings: Findings) -> None:
+    """Of the output of a model that then declined, only text and finished server calls stay."""
+    blocks = message["content"]
+    end = max((n for n, block in enumerate(blocks) if block["type"] == "fallback"), default=0)
+    answered = {str(block.get("tool_use_id")) for block in blocks} if end else set()
+    for position in range(end - 1, -1, -1):
+        kind = blocks[position]["type"]
+        is_unpaired = kind in SERVER_CALLS and blocks[position]["id"] not in answered
+        if is_unpaired or kind in THINKING or kind in ("connector_text", "tool_use"):
+            detail = f"left out a {kind} block that precedes a fallback"
+            findings.change("before_fallback", message.at[0], detail)
+            del blocks[position]

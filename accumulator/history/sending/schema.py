@@ -1,7 +1,6 @@
-"""What a request may hold, as tables. `check` reports by them and `blocks` mends by them."""
+"""The shapes of blocks, as the SDK's request types give them."""
 
 import re
-from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args
 
 from accumulator.fold.grammar import SERVER_CALL_TYPES
@@ -18,10 +17,8 @@ SERVER_RESULTS = frozenset(get_args(ToolResultType))
 THINKING = frozenset({"thinking", "redacted_thinking"})
 RESULT_PARTS = frozenset({"text", "image", "document", "search_result"})  # Of those in `BLOCKS`.
 
-MAX_CACHE_MARKS = 4
-_NOT_IN_TOOL_ID = re.compile(r"[^A-Za-z0-9_-]")
+NOT_IN_TOOL_ID = re.compile(r"[^A-Za-z0-9_-]")
 SERVER_ID_OPENING = "srvtoolu_"
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Shape(NamedTuple):
@@ -89,6 +86,13 @@ BLOCKS = {
     "tool_removal": _shape(SYSTEM, {"tool": OBJECT}),
 }
 
+# The keys of each kind of source, beside its type.
+_SOURCES = {"base64": ("data", "media_type"), "url": ("url",), "file": ("file_id",)}
+SOURCES = {
+    "image": _SOURCES,
+    "document": _SOURCES | {"text": ("data", "media_type"), "content": ("content",)},
+}
+
 # Required strings that may not be empty either.
 NEVER_EMPTY = frozenset({"signature", "data", "id", "name", "tool_use_id"})
 
@@ -110,14 +114,26 @@ def is_never_sent(kind: str) -> bool:
 
 def sound_id(call: JSONObject) -> str:
     """The nearest id that the API allows for this call, which is its own if that is allowed."""
-    call_id = _NOT_IN_TOOL_ID.sub("_", call["id"])
+    call_id = NOT_IN_TOOL_ID.sub("_", call["id"])
     if call["type"] != "server_tool_use":
         return call_id
     return SERVER_ID_OPENING + (call_id.removeprefix(SERVER_ID_OPENING).replace("-", "_") or "_")
 
 
-def fits_in_result(kind: str) -> bool:
-    return kind in RESULT_PARTS or kind not in BLOCKS
+def fits_in_result(value: Any) -> bool:
+    kind = value.get("type") if isinstance(value, dict) else None
+    return isinstance(kind, str) and (kind in RESULT_PARTS or kind not in BLOCKS)
+
+
+def is_directive(message: JSONObject) -> bool:
+    """Whether this system message only sets options, and so may stand anywhere."""
+    is_system = message["role"] == "system"
+    return is_system and not message.get("content") and bool(message.get("output_config"))
+
+
+def is_signed(block: JSONObject) -> bool:
+    """Whether this is thinking that is bound to what came before it."""
+    return block["type"] in THINKING and bool(block.get("signature") or block.get("data"))
 
 
 def is_blank(text: str) -> bool:
@@ -129,10 +145,45 @@ def is_signed_summary(block: JSONObject) -> bool:
     return block.get("type") == "compaction" and bool(block.get("signature"))
 
 
-def cache_marks(blocks: Any, pointer: str = "") -> Iterator[tuple[str, JSONObject]]:
-    """Each block that has a `cache_control`, those inside results too, with its pointer."""
-    for position, block in enumerate(blocks if isinstance(blocks, list) else ()):
-        if isinstance(block, dict):
-            yield from cache_marks(block.get("content"), f"{pointer}/{position}/content")
-            if block.get("cache_control"):
-                yield f"{pointer}/{position}", block
+def is_whitespace(block: JSONObject) -> bool:
+    return block["type"] == "text" and is_blank(block["text"])
+
+
+def objects(value: Any) -> list[JSONObject]:
+    """The objects in what should be an array of them."""
+    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+
+
+def holder(block: JSONObject) -> JSONObject | None:
+    """The object whose `content` is the blocks inside this one, if it has any."""
+    kind = block.get("type")
+    found = block.get("source") if kind == "document" else block
+    if kind not in ("tool_result", "search_result", "document") or not isinstance(found, dict):
+        return None
+    is_read = kind != "document" or found.get("type") == "content"
+    return found if is_read and isinstance(found.get("content"), list) else None
+
+
+def within(blocks: list[Any]) -> list[Any]:
+    """These blocks and those inside them, each before the one that holds it."""
+    found = []
+    for block in blocks:
+        if inner := holder(block):
+            found += within(inner["content"])
+        found.append(block)
+    return found
+
+
+def tool_references(block: JSONObject) -> list[tuple[str, JSONObject]]:
+    """Each tool that this block names, with the object that names it."""
+    found: Any = block.get("content")
+    key = "tool_name"
+    if block.get("type") == "tool_search_tool_result" and isinstance(found, dict):
+        found = found.get("tool_references")
+    elif block.get("type") in ("tool_addition", "tool_removal"):
+        found, key = [block.get("tool")], "name"
+    elif block.get("type") != "tool_result":
+        return []
+    return [
+        (str(one.get(key)), one) for one in objects(found) if one.get("type") == "tool_reference"
+    ]

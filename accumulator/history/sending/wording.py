@@ -1,17 +1,22 @@
-"""The words that replay puts into a request.
+"""The words that mending puts into a request.
 
 They are part of the stored format: to change one would change requests that were already sent.
 """
 
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.schema import RESULT_PARTS, SERVER_CALLS, SURROGATE, is_blank
-from accumulator.history.turn import Turn, as_blocks
+from accumulator.fold.values import SURROGATE
+from accumulator.history.sending.schema import SERVER_CALLS, is_blank
+from accumulator.history.turn import Turn
 from accumulator.tool_results import invalid_input, invalid_input_result, tool_result
 
 QUOTE_OPENING = "[Your reply was interrupted."
 NO_REPLY = "[No reply.]"
+NO_MESSAGE = "[No message.]"
 FAILED_SILENTLY = "The tool failed and gave no message."
+FAILED_WITH_ATTACHMENTS = "The tool failed; what it returned follows the results."
+TOOLS_GONE = "[The tools that were found here are no longer available.]"
+REFUSED = "the API refused it"
 
 
 def quote(turn: Turn) -> str | None:
@@ -54,23 +59,15 @@ def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
     return tool_result(call, text, is_error=True)
 
 
-def text_only(error: JSONObject) -> tuple[JSONObject, list[JSONObject]]:
-    """An error result may hold only text. This gives that, and the rest as ordinary content."""
-    texts = [block for block in error["content"] if block["type"] == "text"]
-    if len(texts) == len(error["content"]):
-        return error, []
-    others = [block for block in error["content"] if block["type"] != "text"]
-    content = texts or "The tool failed; what it returned follows the results."
-    return error | {"content": content}, stray_result(error | {"content": others})
+def left_out(kind: str, reason: str) -> str:
+    return f"[This {kind} block was left out: {reason}.]"
 
 
-def stray_result(result: JSONObject) -> list[JSONObject]:
-    """A result that no call is waiting for, as ordinary content of a user message."""
+def summary(text: str) -> str:
+    return f"[The conversation so far, summarized:]\n<summary>\n{text}\n</summary>"
+
+
+def moved_from(result: JSONObject) -> str:
+    """The label of a result's content that is sent as ordinary content of a user message."""
     kind = "error" if result.get("is_error") else "result"
-    label = f"[From the {kind} of the tool call {result['tool_use_id']}:]"
-    blocks = [block for block in as_blocks(result.get("content")) if block["type"] in RESULT_PARTS]
-    return [
-        block
-        for block in as_blocks(label) + blocks
-        if block["type"] != "text" or not is_blank(block["text"])
-    ]
+    return f"[From the {kind} of the tool call {result['tool_use_id']}:]"

@@ -1,0 +1,413 @@
+"""The one pass that applies every rule.
+
+Prompt caching and thinking signatures need each request to begin with the one before. So a
+mend is decided by the messages up to its place, and a later message only adds. A few things
+must reach back all the same: a summary, a server call that is abandoned, attachments that
+give way, cache marks, the end of the request, and thinking whose prefix has changed.
+
+A message is mended by `blocks`, and then waits in `pairing` for its calls to be answered.
+Once nothing later can change it, it is settled: what it refers to is looked up, its thinking
+is judged, and it takes its place in the `outbox`.
+"""
+
+from collections.abc import Callable, Collection
+from copy import copy, deepcopy
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending import rules, wording
+from accumulator.history.sending.attachments import Ledger, note
+from accumulator.history.sending.blocks import BlockMender, without_blank
+from accumulator.history.sending.findings import Findings, Part, Place, part, text_part
+from accumulator.history.sending.marks import mend_marks
+from accumulator.history.sending.outbox import Outbox, Run, place_of, size_of
+from accumulator.history.sending.pairing import Pairing
+from accumulator.history.sending.prefix import UNKNOWN
+from accumulator.history.sending.references import References, uncite_documents
+from accumulator.history.sending.schema import (
+    SERVER_RESULTS,
+    THINKING,
+    holder,
+    is_directive,
+    is_signed,
+    is_signed_summary,
+    is_whitespace,
+    within,
+)
+from accumulator.history.sending.setting import Setting
+from accumulator.history.turn import Fingerprint, Turn
+
+_KEEP_THE_BLOCKS = ("cache_control", "empty_turn")  # Changes that a resumption token survives.
+
+
+class Produced(NamedTuple):
+    """What is known of the request that a reply answered."""
+
+    prefix: Fingerprint = UNKNOWN
+    is_noted: bool = False  # Whether the reply has a prefix of its own, or only inherits one.
+
+
+class Mender:
+    """`context` holds the digests of the system and the tools that will be sent."""
+
+    def __init__(self, setting: Setting, context: Fingerprint, *, is_stored: bool) -> None:
+        self.setting, self.context, self.is_stored = setting, context, is_stored
+        self.findings = Findings()
+        self.digests: dict[int, str] | None = None  # If wanted: of the messages before thinking.
+        self.has_passed_size = False
+        # Up to this turn, none may go the short way. An omitted block looks like any other.
+        self.by_the_rules = max((one.turn for one in setting.omissions), default=0)
+        self._last_reply = 0  # Its number, while nothing else has been said since.
+        self._produced: dict[int, Produced] = {}  # For the replies that are not yet settled.
+        self._begin(in_thread=not is_stored and setting.option("thread", "type") == "continue")
+
+    def _begin(self, in_thread: bool = False) -> None:
+        self.pairing = Pairing(self.findings, is_stored=self.is_stored, in_thread=in_thread)
+        self.outbox, self.ledger = Outbox(), Ledger()
+        self.references = References(self.setting, in_thread)
+        self.held: list[Part] = []  # System messages that wait until the user has spoken.
+        self._last_reply_run = -1
+
+    def copy(self, setting: Setting) -> "Mender":
+        """Only of one that is settled. The setting must be equal to its own."""
+        twin = copy(self)
+        twin.setting, twin.findings, twin._produced = setting, self.findings.copy(), {}
+        twin.pairing, twin.outbox = self.pairing.copy(twin.findings), self.outbox.copy()
+        twin.ledger, twin.references = self.ledger.copy(), self.references.copy()
+        twin.held = self.held.copy()
+        return twin
+
+    def opened(self, given: Any, number: int, author: Any = None) -> Part:
+        """The message, mended as far as it shows by itself. `author` is the model that wrote it."""
+        setting = self.setting
+        mender = BlockMender(self.findings, setting.max_image_bytes, setting.omissions)
+        return mender.message(given, number, setting.takes_unsigned(author))
+
+    def add(
+        self, message: Part, turn: Turn | None = None, produced: Produced | None = None
+    ) -> None:
+        role, number, blocks = message["role"], message.at[0], message["content"]
+        if role == "assistant":
+            self._settle_before_reply()
+        for position in range(len(blocks) - 1, -1, -1):
+            if blocks[position]["type"] == "compaction" and is_signed_summary(blocks[position]):
+                self._begin_with_summary(message, position)
+                break
+        if not blocks and not is_directive(message):
+            self.findings.change("empty_turn", number, "left out a turn that has nothing to send")
+        self._last_reply = number if role == "assistant" else 0
+        if role == "assistant":
+            self._produced[number] = produced or Produced()
+            self.pairing.add_reply(message, turn or Turn({}))
+        elif role == "user":
+            self.pairing.add_user(message)
+        else:
+            self.pairing.add_system(message)
+
+    def takes_runs(self) -> bool:
+        """Whether ordinary exchanges may go straight to the outbox. The next turn is a reply."""
+        if not self._settle_before_reply():
+            return False
+        before = self.outbox.last_run()
+        return not (self.held or (before and before.role == "assistant"))
+
+    def takes_thinking(self, produced: Produced, number: int, author: Any) -> bool:
+        """Whether such thinking is valid as the very next message."""
+        is_valid = not self._why_stale(produced, number, self.references.loaded)
+        if is_valid and self.digests is not None:
+            self.digests[number] = self.outbox.digest()
+        return is_valid and not self.setting.is_foreign(author)
+
+    def add_run(self, run: Run, messages: list[JSONObject], ids: Collection[str]) -> bool:
+        """False if it would pass the limit of size, which must be met at the very message."""
+        if self.outbox.size + size_of(run) > self.setting.room:
+            return False
+        self._last_reply, self._last_reply_run = 0, len(self.outbox.runs)
+        self.outbox.add_run(run, messages)
+        self.pairing.add_answered(ids)
+        return True
+
+    def _settle_before_reply(self) -> bool:
+        """False if calls still wait."""
+        pairing = self.pairing
+        if pairing.answer:
+            pairing.close_answer()
+        if pairing.waiting or pairing.at_server:
+            return False
+        self.settle()
+        return True
+
+    def settle(self) -> None:
+        """The open messages can no longer change."""
+        messages, self.pairing.messages = self.pairing.messages, []
+        for message in messages:
+            if message["role"] == "system":
+                self._add_system(message)
+                continue
+            loaded = self.references.loaded
+            has_lost_tool = self.references.mend(message, self.findings)
+            if message["role"] == "assistant":
+                self._judge_thinking(message, loaded, has_lost_tool)
+            self._tidy(message)
+            if message["content"]:
+                self._add_spoken(message)
+
+    def finish(self) -> None:
+        """No more messages will come. Only a whole request has to end where a model can go on."""
+        is_whole = self.setting.is_whole or not self.is_stored
+        if is_whole or self.pairing.answer:
+            self.pairing.close_answer()
+        self.settle()
+        if is_whole:
+            self._mend_ending()
+        self._mend_head()
+
+    def _mend_ending(self) -> None:
+        if not (self.setting.option("resumption", "token") and self.is_reply_intact):
+            self._trim_last_reply(lambda message: fit_to_be_last(message, self.findings))
+        if self.outbox.last_run() is None:
+            if not self.findings.broken:  # Or else that is why none is left.
+                self.findings.problem(rules.NO_MESSAGES, (0, "messages"))
+            self.findings.change("empty_turn", 0, "put in a message, since there was none")
+            self._send(_spoken("user", wording.NO_MESSAGE, 0))
+
+    @property
+    def is_reply_intact(self) -> bool:
+        """Whether a reply that ends the messages is sent exactly as it was given."""
+        changes = (one for one in self.findings.changes if one.turn == self._last_reply)
+        return not self._last_reply or all(one.code in _KEEP_THE_BLOCKS for one in changes)
+
+    def request(self, *, takes_blocks: bool = False) -> JSONObject:
+        """After `finish`. With `takes_blocks`, blocks that went in unchanged are not copied."""
+        messages = self.outbox.messages(takes_blocks)
+        for index, message in self._marked.items():
+            messages[index] = message
+        return self._head | {"messages": messages}
+
+    def _mend_head(self) -> None:
+        """The rules that span the whole request."""
+        setting, findings = self.setting, self.findings
+        request = self._head = setting.head.copy()
+        self._marked, count = self.outbox.marked()
+        findings.broken += setting.findings.broken
+        findings.changes += setting.findings.changes
+        mend_marks(
+            request, self._marked, count - 1, self.outbox.origins(), setting.is_whole, findings
+        )
+        if setting.option("resumption", "token") and not self.is_reply_intact:
+            detail = "left out the resumption token, since the reply's blocks were changed"
+            findings.change(rules.RESUMPTION.change, 0, detail)
+            request["resumption"] = {"type": "disabled"}
+        name = setting.option("tool_choice", "name")
+        if isinstance(name, str) and not self.references.has_tool(name):
+            detail = f"let the model choose a tool, since {name!r} is gone"
+            findings.mend(rules.TOOL_GONE, (0, "tool_choice", "name"), detail, name)
+            choice = request["tool_choice"] = setting.head["tool_choice"] | {"type": "auto"}
+            del choice["name"]
+
+    def _begin_with_summary(self, message: Part, position: int) -> None:
+        summary = message["content"][position]
+        del message["content"][:position]
+        self.settle()  # For what that finds.
+        if position or self.outbox.runs or self.held:
+            detail = "left out all that this summary stands in for"
+            self.findings.mend(rules.SUMMARY_FIRST, summary.at, detail)
+        self._begin()
+
+    # Thinking.
+
+    def _judge_thinking(self, message: Part, loaded: str | None, has_lost_tool: bool) -> None:
+        number, blocks = message.at[0], message["content"]
+        produced = self._produced.pop(number)
+        if blocks and blocks[0]["type"] in THINKING:
+            self._trim_last_reply(lambda earlier: self._part_thinking(earlier, blocks[0]))
+        if not any(map(is_signed, blocks)):
+            return
+        if not (changed := "tools" if has_lost_tool else self._why_stale(produced, number, loaded)):
+            if self.digests is not None:
+                self.digests[number] = self.outbox.digest()
+            return
+        reason = f"its {changed} had changed"
+        if self._changed_context(produced.prefix):
+            self._drop_sent_thinking(reason)  # It was out of that request, and so must stay out.
+        else:
+            self.findings.cut(number)
+        _drop_thinking(message, reason, self.findings)
+
+    def _why_stale(self, produced: Produced, number: int, loaded: str | None) -> str | None:
+        """The part of its prefix that is not as it was, if any.
+
+        The digest of the messages covers earlier thinking, so what passes is an unbroken run.
+        Without one, a reply is taken to follow the messages as they are made now, unless there
+        is reason to doubt it: something was cut, or its request would have left a digest.
+        """
+        then, findings = produced.prefix, self.findings
+        if changed := self._changed_context(then):
+            return changed
+        if self.setting.all_tools and then.loaded not in (None, loaded):
+            return "tools"
+        if then.messages:
+            return None if then.messages == self.outbox.digest() else "messages"
+        trusted = findings.first_altered if produced.is_noted else findings.first_cut
+        return None if number <= trusted else "messages"
+
+    def _changed_context(self, then: Fingerprint) -> str | None:
+        """Format 1 began with deferred tools in the digest of the tools, so that counts too."""
+        if then.system not in (None, self.context.system):
+            return "system"
+        return None if then.tools in (None, self.context.tools, self.setting.all_tools) else "tools"
+
+    def _part_thinking(self, earlier: Part, later: Part) -> None:
+        """No request can have ended with the earlier thinking, so the later never saw it."""
+        blocks = earlier["content"]
+        if blocks[-1]["type"] in THINKING:
+            self.findings.problem(rules.JOINED_THINKING, later.at)
+            detail = "left out thinking that the next reply's own would directly follow"
+            self.findings.change(rules.JOINED_THINKING.change, earlier.at[0], detail)
+            while blocks and blocks[-1]["type"] in THINKING:
+                blocks.pop()
+            earlier["content"] = without_blank(blocks, self.findings)
+
+    def _drop_sent_thinking(self, reason: str) -> None:
+        def edit(message: Part) -> None:
+            if any(map(is_signed, message["content"])):
+                _drop_thinking(message, reason, self.findings)
+                if all(map(is_whitespace, message["content"])):  # Its neighbours need it there.
+                    message["content"] = _spoken("assistant", wording.NO_REPLY, message.at[0])[
+                        "content"
+                    ]
+
+        for index in sorted(self.outbox.with_thinking):
+            self.outbox.rewrite(index, edit)
+
+    def _trim_last_reply(self, trim: Callable[[Part], None]) -> None:
+        """And the one before it, if nothing is left of it."""
+        runs = self.outbox.runs
+        for index in range(len(runs) - 1, -1, -1):
+            if runs[index].role == "assistant":
+                self.outbox.rewrite(index, trim)
+            if runs[index].role:
+                break
+
+    # A message's place.
+
+    def _tidy(self, message: Part) -> None:
+        """What was left out of a message must not leave it blank, or join its thinking."""
+        blocks = without_blank(message["content"], self.findings)
+        message["content"] = kept = blocks[:1]
+        for block in blocks[1:]:
+            are_thinking = block["type"] in THINKING and kept[-1]["type"] in THINKING
+            if are_thinking and block.at[-1] != kept[-1].at[-1] + 1:
+                detail = "put a space where a block was left out, to keep thinking apart"
+                self.findings.change(rules.EMPTY_TEXT.change, block.at[0], detail)
+                kept.append(text_part(" ", message.place("content")))
+            kept.append(block)
+
+    def _add_system(self, message: Part) -> None:
+        """It stands after the user has spoken, or a server has answered."""
+        before = self.outbox.last_run()
+        if is_directive(message):
+            self.outbox.add(message)
+        elif before and (before.role != "assistant" or before.last_kind in SERVER_RESULTS):
+            self.references.mend(message, self.findings)
+            self._tidy(message)
+            if message["content"] or is_directive(message):
+                self._send(message)
+        elif message["content"]:
+            detail = "held a system message until the user has spoken"
+            self.findings.mend(rules.SYSTEM_PLACE, message.at, detail, "follow a user message")
+            self.held.append(deepcopy(message))  # It may outlive the turns that it came from.
+
+    def _add_spoken(self, message: Part) -> None:
+        before, is_user = self.outbox.last_run(), message["role"] == "user"
+        if is_user and before and before.role == "system":
+            at = place_of(before.origins[-1], ())
+            self.findings.problem(rules.SYSTEM_PLACE, at, "come last, or before the assistant's")
+            detail = "put a stand-in reply after a system message"
+            self.findings.change(rules.SYSTEM_PLACE.change, message.at[0], detail)
+            self.outbox.add(_spoken("assistant", wording.NO_REPLY, message.at[0]))
+        self._send(message)
+        while is_user and self.held:
+            self._add_system(deepcopy(self.held.pop(0)))
+
+    def _send(self, message: Part) -> None:
+        run = len(self.outbox.runs)
+        self.outbox.add(message)
+        if message["role"] == "assistant":
+            self._last_reply_run = run
+        for block in within(message["content"]):
+            if block["type"] in ("image", "document"):
+                self.ledger.add(block, run)
+            elif is_whitespace(block):
+                self.findings.alter(message.at[0])
+        self.has_passed_size |= self.outbox.size > self.setting.room
+        while self.ledger.attached and self._make_room():
+            pass
+
+    def _make_room(self) -> bool:
+        """False if no attachment needs to give way, or none can."""
+        outbox, setting, findings = self.outbox, self.setting, self.findings
+        going, reason = self.ledger.giving_way(
+            outbox.size, setting.room, setting.max_images, self._last_reply_run, findings
+        )
+        if not going:
+            return False
+        gone: set[Place] = {one.at for one in going}
+
+        def replace_by_notes(parent: JSONObject) -> None:
+            for position, block in enumerate(parent["content"]):
+                if block.at in gone and block["type"] in ("image", "document"):
+                    detail = f"left out the {block['type']}: {reason}"
+                    findings.change(rules.REQUEST_SIZE.change, block.at[0], detail)
+                    parent["content"][position] = note(block, reason)
+                elif inner := holder(block):
+                    replace_by_notes(inner)
+
+        for index in sorted({one.run for one in going}):
+            outbox.rewrite(index, replace_by_notes)
+        if documents := [one for one in going if not one.is_image]:
+            self.references.forget_documents(len(documents))
+            for index in range(documents[0].run, len(outbox.runs)):
+                if outbox.runs[index].role == "assistant":
+                    outbox.rewrite(index, lambda message: uncite_documents(message, findings))
+        if max(outbox.with_thinking, default=-1) > going[0].run:
+            self._drop_sent_thinking("attachments had given way")
+        return True
+
+    def prefix(self) -> Fingerprint:
+        """What a reply to the messages so far needs to keep, for its thinking to be judged."""
+        is_plain = not self.outbox.runs or self.findings.is_plain
+        messages = None if is_plain else self.outbox.digest()
+        return replace(self.setting.given, messages=messages, loaded=self.references.loaded)
+
+
+def fit_to_be_last(message: Part, findings: Findings) -> None:
+    """The model goes on from a last, assistant message, but not from thinking or whitespace."""
+    blocks, is_in_thinking = message["content"], False
+    while blocks:
+        last = blocks[-1]
+        # Thinking blocks that stand side by side stay or go together.
+        is_in_thinking = last["type"] in (THINKING if is_in_thinking else ("thinking",))
+        if is_in_thinking:
+            findings.mend(rules.ENDING, last.at, "left out the thinking at the end", "thinking")
+        elif last["type"] == "text" and last["text"][-1].isspace():
+            at = last.place("text")
+            findings.mend(rules.ENDING, at, "left out the whitespace at the end", "whitespace")
+            last["text"] = last["text"].rstrip()
+            if last["text"]:
+                break
+        else:
+            break
+        blocks.pop()
+
+
+def _drop_thinking(message: Part, reason: str, findings: Findings) -> None:
+    detail = f"left out thinking, since {reason}"
+    findings.change(rules.STALE_THINKING.change, message.at[0], detail)
+    message["content"] = [one for one in message["content"] if one["type"] not in THINKING]
+
+
+def _spoken(role: str, text: str, number: int) -> Part:
+    return part({"role": role, "content": [text_part(text, (number, "content"))]}, (number,))

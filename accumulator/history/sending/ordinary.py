@@ -1,0 +1,167 @@
+"""A short way past the rules, for the exchanges that most conversations are made of.
+
+It decides nothing. It takes only what plainly needs no mending, and leaves all else to the
+mender; a test holds the two to the same result.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending.mender import Mender, Produced
+from accumulator.history.sending.outbox import Origins, Run
+from accumulator.history.sending.rules import MAX_NAME
+from accumulator.history.sending.schema import NOT_IN_TOOL_ID
+from accumulator.history.turn import Turn
+
+_STOPS = ("end_turn", "tool_use", "stop_sequence", "max_tokens")
+_DIRECT = {"type": "direct"}
+
+
+def add_ordinary(
+    mender: Mender, turns: list[Turn], start: int, number: int, produced: Produced
+) -> int:
+    """Add whole exchanges from `start` on: each a reply, and the user turns up to the next reply.
+
+    `number` is that of the first turn, and `produced` holds for replies with the same prefix.
+    Gives how many turns were taken.
+    """
+    if number <= mender.by_the_rules or not mender.takes_runs():
+        return 0
+    messages: list[JSONObject] = []
+    origins: list[Origins] = []
+    ids: dict[str, int] = {}  # Of the calls, each with the index of its turn.
+    waiting: list[str] = []
+    prefix, used = turns[start].prefix, mender.pairing.uses
+    needs_digest = produced.prefix.messages or mender.digests is not None  # So one at a time.
+    author: Any = ...  # None would be a reply that names no model.
+    may_think = has_thinking = False
+    end, kept, is_answering, is_whole = start, 0, False, True
+    for index in range(start, len(turns)):
+        turn = turns[index]
+        message = turn.message
+        content: Any = message.get("content")
+        if len(message) == 2 and message.get("role") == "user":
+            if not (_answers(content, waiting) if is_answering else _is_words(content)):
+                break
+            if is_answering and messages[-1]["role"] == "user":
+                if not mender.is_stored:
+                    break
+                _join(messages[-1], content, origins, number + index - start)
+            else:
+                messages.append({"role": "user", "content": content})
+                origins.append(number + index - start)
+            is_whole = not waiting
+            continue
+        if not is_whole or turn.discarded:
+            break
+        if len(message) == 2 and message.get("role") == "assistant":
+            end, kept = index, len(messages)
+        elif message.get("stop_reason") in _STOPS:
+            end, kept = index, len(messages)
+            if message.get("container") or "tool_calls" in message:
+                break
+        else:
+            break
+        if kept and needs_digest:
+            break
+        if turn.prefix != prefix or turn.status != "complete" or type(content) is not list:
+            break
+        for block in content:
+            kind = block["type"]
+            if kind == "text":
+                text = block.get("text")
+                if type(text) is not str or not text or text.isspace():
+                    break
+                if len(block) != 2 and (len(block) != 3 or block.get("citations", ()) is not None):
+                    break
+            elif kind == "tool_use":
+                if not _is_call(block) or (call_id := block["id"]) in used or call_id in ids:
+                    break
+                ids[call_id] = index
+                waiting.append(call_id)
+            elif kind == "thinking":
+                if message.get("model") != author:
+                    author = message.get("model")
+                    may_think = mender.takes_thinking(produced, number + index - start, author)
+                signature = block.get("signature")
+                if not (may_think and len(block) == 3 and signature and type(signature) is str):
+                    break
+                if type(block.get("thinking")) is not str:
+                    break
+                has_thinking = True
+            else:
+                break
+        else:
+            if content:
+                messages.append({"role": "assistant", "content": content})
+                origins.append(number + index - start)
+                is_answering, is_whole = bool(waiting), False
+                continue
+        break
+    else:
+        if is_whole:
+            end, kept = len(turns), len(messages)
+    if not kept:
+        return 0
+    del messages[kept:], origins[kept:]
+    while ids and next(reversed(ids.values())) >= end:
+        ids.popitem()
+    with suppress(UnicodeEncodeError):
+        run = Run(msgspec.json.encode(messages), origins, "user", None, has_thinking)
+        if mender.add_run(run, messages, ids.keys()):
+            return end - start
+    mender.by_the_rules = number + end - start  # So that these are not tried again and again.
+    return 0
+
+
+def _is_call(block: JSONObject) -> bool:
+    call_id, name = block.get("id"), block.get("name")
+    return (
+        (len(block) == 4 or (len(block) == 5 and block.get("caller") == _DIRECT))
+        and type(block.get("input")) is dict
+        and type(name) is str
+        and 0 < len(name) <= MAX_NAME
+        and type(call_id) is str
+        and call_id.isascii()
+        and (call_id.isidentifier() or (call_id != "" and not NOT_IN_TOOL_ID.search(call_id)))
+    )
+
+
+def _is_words(content: Any) -> bool:
+    if type(content) is str:
+        return content != "" and not content.isspace()
+    if type(content) is not list or not content:
+        return False
+    for block in content:
+        if type(block) is not dict or len(block) != 2 or block.get("type") != "text":
+            return False
+        if type(text := block.get("text")) is not str or not text or text.isspace():
+            return False
+    return True
+
+
+def _answers(content: Any, waiting: list[str]) -> bool:
+    """Whether this is only plain results for these calls, which are then taken off the list."""
+    if type(content) is not list or not content:
+        return False
+    for block in content:
+        if block["type"] != "tool_result" or (call_id := block.get("tool_use_id")) not in waiting:
+            return False
+        if len(block) != 3 and (len(block) != 4 or type(block.get("is_error")) is not bool):
+            return False
+        if not ((type(inner := block.get("content")) is str and inner) or _is_words(inner)):
+            return False
+        waiting.remove(call_id)
+    return True
+
+
+def _join(answer: JSONObject, results: list[Any], origins: list[Origins], number: int) -> None:
+    """Results that were stored apart go in one message."""
+    if isinstance(places := origins[-1], int):
+        places = origins[-1] = {(): (places,)}
+    for position in range(len(results)):
+        places[(len(answer["content"]) + position,)] = (number, "content", position)
+    answer["content"] = answer["content"] + results
