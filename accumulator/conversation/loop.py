@@ -39,6 +39,7 @@ from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history import AsyncHistory, ConversationMoved, History, Recording, Turn, replay
 from accumulator.history.position import Position, position, since_prompt
 from accumulator.history.recording import Limits
+from accumulator.history.sending.setting import Setting
 from accumulator.history.store.branch import Branch
 from accumulator.history.store.lease import Lease, Occupied, once
 from accumulator.history.turn import as_turn
@@ -132,7 +133,9 @@ class Loop:
     def _ask(self, *, is_counted: bool = False) -> Actions[Position]:
         settings, sdk_retries = self._settings, 0
         for number in count(1):
-            past, prefix, branch = yield Read(self._history._replay, self._name, **self._context)
+            setting = Setting.for_messages(**self._context)
+            made, branch = yield Read(self._history._replay, self._name, setting)
+            past, prefix = made.replay, made.prefix
             self._lease.check(branch)
             if past.length != self._length:  # Its messages may end in another writer's reply.
                 raise ConversationMoved(self._name, self._length, past.length)

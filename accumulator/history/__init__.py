@@ -12,11 +12,12 @@ from accumulator.history.errors import (
     NotAStore,
 )
 from accumulator.history.recording import Recording
-from accumulator.history.sending.changes import Change, Replay
-from accumulator.history.sending.check import Problem, check_history
-from accumulator.history.sending.notices import missing_result
+from accumulator.history.sending.findings import Change, Problem
 from accumulator.history.sending.prefix import fingerprint
 from accumulator.history.sending.replay import client_calls, replay, to_messages
+from accumulator.history.sending.replayer import Replay
+from accumulator.history.sending.request import Repair, check_history, check_request, repair_request
+from accumulator.history.sending.wording import missing_result
 from accumulator.history.transfer import export_lines, import_lines
 from accumulator.history.turn import Fingerprint, Turn
 from accumulator.history.usage import total_usage
@@ -39,15 +40,18 @@ __all__ = [
     "NotAStore",
     "Problem",
     "Recording",
+    "Repair",
     "Replay",
     "Summary",
     "Turn",
     "check_history",
+    "check_request",
     "client_calls",
     "export_lines",
     "fingerprint",
     "import_lines",
     "missing_result",
+    "repair_request",
     "replay",
     "to_messages",
     "total_usage",

@@ -18,7 +18,7 @@ from accumulator.history import following
 from accumulator.history.errors import HistoryError
 from accumulator.history.history import History, Request
 from accumulator.history.recording import Limits, Recording
-from accumulator.history.sending.changes import Replay
+from accumulator.history.sending.replayer import Replay
 from accumulator.history.store.lease import Lease
 from accumulator.history.store.listing import Summary
 from accumulator.history.turn import Turn

@@ -7,62 +7,12 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from accumulator.history.sending.changes import Replay
-from accumulator.history.sending.prefix import (
-    UNKNOWN,
-    first_context,
-    latest_context,
-    overlaid,
-)
-from accumulator.history.sending.replayer import Replayer
+from accumulator.history.sending.replay import Progress
 from accumulator.history.store.database import no_fork
 from accumulator.history.turn import Fingerprint, Turn
 
 _MOST_CONVERSATIONS = 10_000
 _MOST_BYTES = 64 * 1024 * 1024
-
-
-class Progress(NamedTuple):
-    """How far the replay of one conversation has come."""
-
-    version: tuple[int, int] = (0, 0)  # The id and the revision of its branch.
-    checkpoint: Replayer | None = None
-    latest: Fingerprint = UNKNOWN  # The system and tools that the turns last knew of.
-    next_created_at: str = ""  # Of the response that follows the checkpoint.
-
-    @property
-    def length(self) -> int:
-        return self.checkpoint.length if self.checkpoint else 0
-
-    def advanced(
-        self, turns: list[Turn], given: Fingerprint, cache_marks: int
-    ) -> "tuple[Progress, Replay] | None":
-        """With the turns after the checkpoint, which it uses up. None if that no longer holds."""
-        if self.checkpoint and not (turns and turns[0].created_at == self.next_created_at):
-            return None  # The store has gone back, as to a backup or a lagging replica.
-        latest = latest_context(turns, self.latest)
-        context = overlaid(latest, given)
-        first = first_context(turns, self.checkpoint.first if self.checkpoint else UNKNOWN)
-        if self.checkpoint and (self.checkpoint.context, self.checkpoint.first) != (context, first):
-            return None
-        replayer = self.checkpoint.copy() if self.checkpoint else Replayer(context, first)
-        checkpoint, next_created_at = self.checkpoint, self.next_created_at
-        if settled := _settled(turns):
-            replayer.add(turns[:settled])
-            if later := replayer.checkpoint():
-                checkpoint, next_created_at = later, turns[settled].created_at
-        replayer.add(turns[settled:])
-        result = replayer.result(cache_marks, takes_blocks=True)
-        return Progress(self.version, checkpoint, latest, next_created_at), result
-
-
-def _settled(turns: list[Turn]) -> int:
-    """How many come before the last response to a user turn. Nothing more is noted on those."""
-    for index in range(len(turns) - 1, 0, -1):
-        turn = turns[index]
-        if turn.role == "assistant" and turns[index - 1].role == "user" and not turn.discarded:
-            return index
-    return 0
 
 
 class LatestReply(NamedTuple):
@@ -98,7 +48,7 @@ class Entry:
             return None
         parts = {
             part: {getattr(request, part) for request in requests} - {None}
-            for part in ("system", "tools", "quote")
+            for part in Fingerprint.__struct_fields__
         }
         return Fingerprint(**{part: one.pop() for part, one in parts.items() if len(one) == 1})
 
@@ -142,6 +92,6 @@ class Cache:
                     self._set(oldest, Progress())
 
     def _set(self, entry: Entry, progress: Progress) -> None:
-        size = progress.checkpoint.outbox.size if progress.checkpoint else 0
+        size = progress.size
         self._size += size - entry.size
         entry.progress, entry.size = progress, size

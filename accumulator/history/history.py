@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
 from accumulator.history import following
-from accumulator.history.cache import Cache, LatestReply, Progress
+from accumulator.history.cache import Cache, LatestReply
 from accumulator.history.errors import ConversationDeleted, HistoryError
 from accumulator.history.position import position, since_prompt
 from accumulator.history.recording import Limits, Recording
-from accumulator.history.sending.changes import Replay
-from accumulator.history.sending.prefix import closing_quote, context_of, fingerprint_of_request
-from accumulator.history.sending.replay import client_calls, with_prefixes
-from accumulator.history.sending.replayer import parse_to_replay
+from accumulator.history.sending.prefix import fingerprint_of_request
+from accumulator.history.sending.replay import Progress, client_calls, with_prefixes
+from accumulator.history.sending.replayer import NextRequest, Replay, parse_to_replay
+from accumulator.history.sending.setting import Setting
 from accumulator.history.store import copies
 from accumulator.history.store.branch import Branch
 from accumulator.history.store.database import BRIEF, USUAL, Transaction
@@ -30,7 +30,7 @@ from accumulator.history.store.lease import Lease, once
 from accumulator.history.store.listing import Summary, summaries, usage_of_all
 from accumulator.history.store.opening import open_database
 from accumulator.history.transfer import Exported
-from accumulator.history.turn import Fingerprint, Turn, as_turn, as_turns, checked_name, plain
+from accumulator.history.turn import Turn, as_turn, as_turns, checked_name, plain
 from accumulator.history.usage import UsageByModel, add_usage, over_all_models
 from accumulator.live import Chunk
 from accumulator.sources import Source, read, read_all
@@ -268,9 +268,9 @@ class History:
 
     def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
         """The messages, with what was changed to make them, the container id and the length."""
-        past, request, branch = self._replay(conversation, system, tools)
-        self._cache[conversation].note_request(request, branch, past.length)
-        return past
+        made, branch = self._replay(conversation, Setting.for_messages(system=system, tools=tools))
+        self._cache[conversation].note_request(made.prefix, branch, made.replay.length)
+        return made.replay
 
     def conversations(
         self,
@@ -322,28 +322,25 @@ class History:
         entry.note_arrivals(added)
         return added
 
-    def _replay(
-        self, conversation: str, system: Any, tools: Any
-    ) -> tuple[Replay, Fingerprint, int]:
-        """With what is known of a request that sends it, and the id of its branch."""
+    def _replay(self, conversation: str, setting: Setting) -> tuple[NextRequest, int]:
+        """With the id of its branch."""
 
         def news(branch: Branch) -> tuple[tuple[int, int], list[Turn]]:
             version = branch.id, branch.revision
             known = progress.length if version == progress.version else 0
             return version, with_orphans(branch, known, parse=parse_to_replay)
 
-        given, cache_marks = context_of(system, tools)
         progress = self._cache[checked_name(conversation)].progress
         while True:
             version, turns = self._read(conversation, news)
             if version != progress.version:
                 progress = Progress(version)
-            if advanced := progress.advanced(turns, given, cache_marks):
+            if advanced := progress.advanced(turns, setting):
                 break
             progress = Progress()
-        progress, past = advanced
+        progress, made = advanced
         self._cache.keep(conversation, progress)
-        return past, replace(given, quote=closing_quote(past.messages)), version[0]
+        return made, version[0]
 
     def _export(self, conversation: str) -> Exported:
         return self._read(conversation, copies.exported)

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from accumulator.fold.grammar import CUTTING_STOP_REASONS, DISCARDING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.notices import quote
 from accumulator.history.sending.replay import client_calls
+from accumulator.history.sending.wording import quote
 from accumulator.history.turn import Turn
 from accumulator.tool_results import invalid_input
 

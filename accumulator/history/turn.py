@@ -35,6 +35,7 @@ class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknow
     system: str | None = None
     tools: str | None = None
     quote: str | None = None  # Of the interrupted reply that the request ended by quoting.
+    loaded: str | None = None  # Of the deferred tools that the messages referred to.
 
 
 class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):

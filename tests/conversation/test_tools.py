@@ -5,6 +5,7 @@ import datetime
 import json
 import pstats
 import threading
+from base64 import b64decode
 from dataclasses import dataclass
 
 import pytest
@@ -15,10 +16,10 @@ from anthropic.types import TextBlock
 from accumulator.history import History
 from accumulator.serve import Reply
 from tests.conversation.support import SEARCH, asks, result, says, use
+from tests.history.support import IMAGE, PNG
 from tests.support import call, end, start
 
 DONE = Reply.text("Done.")
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "UE5H"}}
 
 
 @dataclass
@@ -128,7 +129,7 @@ def test_a_result_that_cannot_be_stored_does_not_pass_for_a_failed_call(sync_wor
 
 
 def test_a_file_may_stand_for_base64_data(sync_world, tmp_path):
-    (path := tmp_path / "a.png").write_bytes(b"PNG")
+    (path := tmp_path / "a.png").write_bytes(b64decode(PNG))
     image = {"type": "image", "source": IMAGE["source"] | {"data": path}}
     sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool_that([image])]).send([image])
     assert sync_world.sent[1]["messages"][0]["content"] == [IMAGE]

@@ -55,7 +55,8 @@ def found(id="srvtoolu_1"):
 
 
 FALLBACK = {"type": "fallback", "from": {"model": "model-a"}, "to": {"model": "model-b"}}
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
 CITATION = {"type": "char_location", "cited_text": "Oslo", "document_index": 0}
 
 
