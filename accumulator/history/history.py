@@ -17,7 +17,7 @@ from accumulator.history.cache import Cache, LatestReply
 from accumulator.history.errors import ConversationDeleted, HistoryError
 from accumulator.history.position import position, since_prompt
 from accumulator.history.recording import Limits, Recording
-from accumulator.history.sending.prefix import fingerprint_of_request
+from accumulator.history.sending.prefix import fingerprint, fingerprint_of_request
 from accumulator.history.sending.replay import Progress, client_calls, with_prefixes
 from accumulator.history.sending.replayer import NextRequest, Replay, parse_to_replay
 from accumulator.history.sending.setting import Setting
@@ -30,7 +30,7 @@ from accumulator.history.store.lease import Lease, once
 from accumulator.history.store.listing import Summary, summaries, usage_of_all
 from accumulator.history.store.opening import open_database
 from accumulator.history.transfer import Exported
-from accumulator.history.turn import Turn, as_turn, as_turns, checked_name, plain
+from accumulator.history.turn import Fingerprint, Turn, as_turn, as_turns, checked_name, plain
 from accumulator.history.usage import UsageByModel, add_usage, over_all_models
 from accumulator.live import Chunk
 from accumulator.sources import Source, read, read_all
@@ -342,6 +342,21 @@ class History:
         self._cache.keep(conversation, progress)
         return made, version[0]
 
+    def _identify(self, conversation: str, messages: list[JSONObject]) -> Fingerprint | None:
+        """Most requests hold just what replay gave, and then no load need check a digest."""
+        if not (checkpoint := self._cache[conversation].progress.checkpoint):
+            return None
+        try:
+            made, _ = self._replay(conversation, checkpoint.mender.setting)
+        except HistoryError:
+            return None
+        ours = made.replay.messages
+        is_same = len(ours) == len(messages) and all(
+            one == other or fingerprint([one]) == fingerprint([other])  # But for cache marks.
+            for one, other in zip(ours, messages, strict=True)
+        )
+        return made.prefix if is_same else None
+
     def _export(self, conversation: str) -> Exported:
         return self._read(conversation, copies.exported)
 
@@ -356,7 +371,8 @@ class History:
     ) -> tuple[Recording, Lease]:
         entry = self._cache[checked_name(conversation)]
         prefix = entry.likely_request() if request is None else fingerprint_of_request(request)
-        recording = Recording(limits, prefix=prefix, is_guess=request is None, expect=expect)
+        identify = partial(self._identify, conversation) if request is None else None
+        recording = Recording(limits, prefix=prefix, expect=expect, identify=identify)
         may_create = not entry.awaits_reply
         return recording, Lease(self._keeper, conversation, may_create=may_create, hands_back=True)
 

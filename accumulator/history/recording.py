@@ -15,12 +15,15 @@ from msgspec.structs import replace
 from accumulator.fold.errors import StreamError
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES, encode_json, parse_json
-from accumulator.history.sending.prefix import fingerprint_of_request
+from accumulator.history.sending.prefix import UNKNOWN, fingerprint_of_request
 from accumulator.history.sending.replay import has_thinking
 from accumulator.history.turn import Fingerprint, Turn, now, plain
 from accumulator.reading.reader import Reader
 from accumulator.tool_results import invalid_input
 from accumulator.wire import MAX_EVENT_BYTES
+
+# Gives what the store knows of these messages, or None if they are not its own replay.
+Identify = Callable[[list[JSONObject]], Fingerprint | None]
 
 _MESSAGES_THAT_MAY_QUOTE = 8  # A quote ends a request, but for system messages.
 
@@ -44,18 +47,18 @@ class Recording(Reader):
         limits: Limits,
         *,
         prefix: Fingerprint | None,
-        is_guess: bool = False,
         expect: int | None,
+        identify: Identify | None = None,
         created_at: str = "",
     ) -> None:
-        """If `prefix` is a guess, the request that an HTTP response carries takes its place."""
+        """With `identify`, the request that an HTTP response carries replaces `prefix`."""
         super().__init__(**limits._asdict())
         self.expect = expect
         self.turn: Turn | None = None  # As stored, once the recording has ended.
         self.unsaved: deque[bytes] = deque()  # Another thread takes from its left end.
         self.on_bytes, self.on_values = self.unsaved.append, _line_keeper(self.unsaved)
         self.created_at = created_at or now()
-        self._limits, self._prefix, self._is_guess = limits, prefix, is_guess
+        self._limits, self._prefix, self._identify = limits, prefix, identify
         self._is_discarded = False
 
     def header(self) -> JSONObject:
@@ -91,12 +94,14 @@ class Recording(Reader):
 
     def _request(self, *, with_messages: bool) -> Fingerprint | None:
         """Only thinking is bound to the messages, and their digest takes long."""
-        if not (self._is_guess and (request := _carried_request(self.response))):
+        if not (self._identify and (request := _carried_request(self.response))):
             return self._prefix
-        if with_messages:
+        known = self._identify(request["messages"]) if with_messages else UNKNOWN
+        if known is None:
             return fingerprint_of_request(request)
         ending = request["messages"][-_MESSAGES_THAT_MAY_QUOTE:]
-        return replace(fingerprint_of_request(request | {"messages": ending}), messages=None)
+        prefix = fingerprint_of_request(request | {"messages": ending})
+        return replace(prefix, messages=known.messages, loaded=known.loaded)
 
 
 def _carried_request(response: Any) -> JSONObject | None:

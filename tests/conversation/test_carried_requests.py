@@ -7,7 +7,7 @@ import pytest
 from accumulator.history import fingerprint
 from accumulator.serve import ReplayServer, Reply
 from tests.conversation.support import REQUEST, sdk_client
-from tests.history.support import record_cut
+from tests.history.support import record_cut, reply, sql, words
 from tests.history.test_recording import ASK, BEGINNING
 from tests.support import WEATHER
 
@@ -47,3 +47,19 @@ def test_a_quote_stays_only_if_it_was_really_sent(history, ask, is_quoted):
     sent = quoting if is_quoted else [ASK]
     history.record("trip", ask("create", messages=sent))
     assert history.messages("trip")[:-1] == sent
+
+
+@pytest.mark.parametrize("change", ["none", "a cache mark", "a reminder"])
+def test_thinking_is_bound_to_the_messages_that_were_really_sent(history, location, ask, change):
+    history.extend("trip", [ASK, reply(words("Which?")), ASK])
+    sent = history.messages("trip")
+    if change == "a cache mark":
+        sent[-1]["content"] = [words(ASK["content"], cache_control={"type": "ephemeral"})]
+    elif change == "a reminder":
+        sent[-1]["content"] += " It is Monday."
+    history.record("trip", ask("create", messages=sent))
+    assert history.turns("trip")[-1].prefix == fingerprint(sent, system="", tools=[])
+    is_stale = change == "a reminder"
+    assert ("signature" not in str(history.messages("trip"))) == is_stale
+    [(notes,)] = sql(location, "SELECT notes FROM accumulator_turns WHERE number = 4")
+    assert (b"messages" in notes) == is_stale  # A digest that is stored slows each first load.

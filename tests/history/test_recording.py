@@ -305,6 +305,15 @@ def test_a_kept_reply_that_lost_a_race_does_not_make_the_next_lose(history):
     assert (recording.turn.number, recording.turn.discarded) == (3, False)
 
 
+def test_a_kept_reply_does_not_come_between_a_call_and_its_result(history):
+    history.append("trip", ASK)
+    with pytest.raises(ConversationMoved), history.recording("trip", expect=1) as late:
+        late.feed(sse([start(id="late"), *text(0, "Too late."), *end()]))
+        body = history.record("trip", WHOLE, expect=1)
+    history.append("trip", user(result()))
+    assert history.messages("trip") == [ASK, assistant(*body["content"]), user(result())]
+
+
 # With asyncio.
 
 
