@@ -102,9 +102,14 @@ def test_what_is_no_request_is_named():
 
 
 def test_the_sdks_own_keywords_pass_through():
-    from anthropic import Timeout, omit
+    from anthropic import NOT_GIVEN, Timeout
 
-    request = {"timeout": Timeout(5), "system": omit, "tools": omit, "messages": [user("")]}
+    request = {
+        "timeout": Timeout(5),
+        "system": NOT_GIVEN,
+        "tools": NOT_GIVEN,
+        "messages": [user("")],
+    }
     assert repair_request(request).request | {"messages": [user("")]} == request
 
 
@@ -319,6 +324,11 @@ def test_a_token_is_not_sent_with_blocks_that_were_changed(body):
     assert not made.is_reply_intact
     assert made.request["resumption"] == {"type": "disabled"}
     assert made.request["messages"][1] == assistant(words("A"))
+
+
+def test_a_token_is_not_sent_without_the_reply_that_was_refused():
+    made = whole(ASK, reply(words("A"), stop="refusal"), resumption=TOKEN)
+    assert made.request["resumption"] == {"type": "disabled"}
 
 
 def test_a_whole_request_answers_the_last_calls():

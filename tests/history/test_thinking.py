@@ -217,3 +217,10 @@ def test_a_request_for_another_vendor_may_hold_unsigned_thinking():
     unsigned = assistant({"type": "thinking", "thinking": "Hm."}, words("A"))
     request = {"model": "qwen3", "messages": [ASK, unsigned, MORE]}
     assert (check_request(request), repair_request(request).request) == ([], request)
+
+
+def test_thinking_after_a_signed_summary_owes_nothing_to_what_it_covers():
+    stale = Turn(reply(thought("a"), words("A")), prefix=fingerprint([MORE]))
+    summary = reply({"type": "compaction", "content": "So far.", "signature": "c2ln"})
+    turns = ASK, stale, summary, MORE, reply(thought("b"), words("A"))
+    assert thoughts(to_messages(turns)) == ["b"]

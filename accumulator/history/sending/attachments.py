@@ -4,9 +4,10 @@ import re
 from base64 import b64encode
 from collections.abc import Callable
 from copy import copy
+from functools import cache
 from importlib import import_module
 from io import BytesIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -177,10 +178,15 @@ def _text_of(raw: bytes) -> str | None:
         return None
 
 
+@cache
+def _reader(plugin: str) -> Any:
+    """Not `Image.open`, which warns of, or refuses, the very images that are to be measured."""
+    return getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
+
+
 def _longer_side(raw: bytes, media_type: str, key: str) -> int:
     form = _FORMATS[media_type]
-    # Not `Image.open`, which warns of, or refuses, the very images that are to be measured.
-    reader = getattr(import_module(f"PIL.{form.plugin}ImagePlugin"), f"{form.plugin}ImageFile")
+    reader = _reader(form.plugin)
     try:
         image = reader(BytesIO(raw))
     except Exception:  # Pillow raises many kinds.

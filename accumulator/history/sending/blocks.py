@@ -4,8 +4,6 @@ import json
 from collections.abc import Callable, Container
 from typing import Any
 
-import msgspec
-
 from accumulator.fold.grammar import CALL_TYPES
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import SURROGATE
@@ -115,8 +113,9 @@ class BlockMender:
             return self._stand_in(block, "it was malformed", role)
         if kind == "tool_result":
             self._result_content(block)
-        for key in [key for key in block if type(block[key]) not in shape.keys.get(key, ())]:
-            self._drop_key(block, key, f"a {kind} block", shape.keys.get(key))
+        for key, member in tuple(block.items()):
+            if type(member) not in shape.keys.get(key, ()):
+                self._drop_key(block, key, f"a {kind} block", shape.keys.get(key))
         own_rules = _OWN_RULES.get(kind)
         return own_rules(self, block, role) if own_rules else block
 
@@ -166,13 +165,15 @@ class BlockMender:
             self._findings.mend(rules.PLACE, at, f"made an image of a {kind} block", name, kind)
             image = {"type": "image", "source": {"type": "url", "url": url}}
             return self._block(image, block.at, role)
-        self._findings.mend(rules.PLACE, at, f"left out a {kind} block but its words", name, kind)
+        self._findings.mend(
+            rules.PLACE, at, f"left out a {kind} block, but not its words", name, kind
+        )
         return self._stand_in(block, "it could not be sent here", role)
 
     def _stand_in(self, block: Part, reason: str, role: str) -> Part | None:
         """Text in place of a block. What the model had only thought or begun needs none."""
         kind = block["type"]
-        if role == "assistant" and not (kind in schema.RESULT_PARTS or kind == "output_text"):
+        if role == "assistant" and kind not in (*schema.RESULT_PARTS, "tool_result", "output_text"):
             return None
         words = [_as_text(block.get("text"))]
         if kind.endswith("text") or words[0]:
@@ -296,13 +297,38 @@ def without_blank(blocks: list[Part], findings: Findings, name: str = "") -> lis
     return []
 
 
+def fit_to_be_last(message: Part, findings: Findings) -> None:
+    """The model goes on from a last, assistant message, but not from thinking or whitespace."""
+    blocks, is_in_thinking = message["content"], False
+    while blocks:
+        last = blocks[-1]
+        # Thinking blocks that stand side by side stay or go together.
+        is_in_thinking = last["type"] in (THINKING if is_in_thinking else ("thinking",))
+        if is_in_thinking:
+            findings.mend(rules.ENDING, last.at, "left out the thinking at the end", "thinking")
+        elif last["type"] == "text" and last["text"][-1].isspace():
+            at = last.place("text")
+            findings.mend(rules.ENDING, at, "left out the whitespace at the end", "whitespace")
+            last["text"] = last["text"].rstrip()
+            if last["text"]:
+                break
+        else:
+            break
+        blocks.pop()
+
+
 def encodable(value: Any, at: Place, findings: Findings) -> Any:
     """UTF-8 has no form for half of a surrogate pair, so no request can carry one."""
-    try:
-        msgspec.json.encode(value)
-    except UnicodeEncodeError:
-        findings.change(rules.SURROGATE.change, at[0], "sent U+FFFD for half of a surrogate pair")
-        return _without_halves(value, at, findings)
+    members = [value]
+    for member in members:  # ASCII is told at a glance, so an image's data is not read.
+        if type(member) is dict:
+            members += (*member, *member.values())
+        elif type(member) is list:
+            members += member
+        elif type(member) is str and not member.isascii() and SURROGATE.search(member):
+            detail = "sent U+FFFD for half of a surrogate pair"
+            findings.change(rules.SURROGATE.change, at[0], detail)
+            return _without_halves(value, at, findings)
     return value
 
 

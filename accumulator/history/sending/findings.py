@@ -62,6 +62,10 @@ class Findings:
     def __init__(self) -> None:
         self.broken: list[tuple[Rule, Place, tuple[object, ...]]] = []  # With facts for the reason.
         self.changes: list[Change] = []
+        self.trust_again()
+
+    def trust_again(self) -> None:
+        """From here on, nothing that was altered or cut is among the messages."""
         self.first_altered = self.first_cut = maxsize  # The numbers of turns.
 
     def copy(self) -> "Findings":

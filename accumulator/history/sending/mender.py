@@ -10,21 +10,20 @@ Once nothing later can change it, it is settled: what it refers to is looked up,
 is judged, and it takes its place in the `outbox`.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from copy import copy, deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import rules, wording
 from accumulator.history.sending.attachments import Ledger, note
-from accumulator.history.sending.blocks import BlockMender, without_blank
+from accumulator.history.sending.blocks import BlockMender, fit_to_be_last, without_blank
 from accumulator.history.sending.findings import Findings, Part, Place, part, text_part
 from accumulator.history.sending.marks import mend_marks
 from accumulator.history.sending.outbox import Outbox, Run, place_of, size_of
 from accumulator.history.sending.pairing import Pairing
-from accumulator.history.sending.prefix import UNKNOWN
 from accumulator.history.sending.references import References, uncite_documents
 from accumulator.history.sending.schema import (
     SERVER_RESULTS,
@@ -37,16 +36,10 @@ from accumulator.history.sending.schema import (
     within,
 )
 from accumulator.history.sending.setting import Setting
+from accumulator.history.sending.thinking import Binding, Produced, keep_apart
 from accumulator.history.turn import Fingerprint, Turn
 
 _KEEP_THE_BLOCKS = ("cache_control", "empty_turn")  # Changes that a resumption token survives.
-
-
-class Produced(NamedTuple):
-    """What is known of the request that a reply answered."""
-
-    prefix: Fingerprint = UNKNOWN
-    is_noted: bool = False  # Whether the reply has a prefix of its own, or only inherits one.
 
 
 class Mender:
@@ -106,6 +99,10 @@ class Mender:
         else:
             self.pairing.add_system(message)
 
+    def leave_out_reply(self, code: str, number: int, detail: str) -> None:
+        self.findings.change(code, number, detail)
+        self._last_reply = number
+
     def takes_runs(self) -> bool:
         """Whether ordinary exchanges may go straight to the outbox. The next turn is a reply."""
         if not self._settle_before_reply():
@@ -115,10 +112,8 @@ class Mender:
 
     def takes_thinking(self, produced: Produced, number: int, author: Any) -> bool:
         """Whether such thinking is valid as the very next message."""
-        is_valid = not self._why_stale(produced, number, self.references.loaded)
-        if is_valid and self.digests is not None:
-            self.digests[number] = self.outbox.digest()
-        return is_valid and not self.setting.is_foreign(author)
+        is_stale = self._why_stale(produced, number, self.references.loaded)
+        return not (is_stale or self.setting.is_foreign(author))
 
     def add_run(self, run: Run, messages: list[JSONObject], ids: Collection[str]) -> bool:
         """False if it would pass the limit of size, which must be met at the very message."""
@@ -145,14 +140,10 @@ class Mender:
         for message in messages:
             if message["role"] == "system":
                 self._add_system(message)
-                continue
-            loaded = self.references.loaded
-            has_lost_tool = self.references.mend(message, self.findings)
-            if message["role"] == "assistant":
-                self._judge_thinking(message, loaded, has_lost_tool)
-            self._tidy(message)
-            if message["content"]:
-                self._add_spoken(message)
+            elif message["role"] == "user":
+                self._add_user(message)
+            else:
+                self._add_reply(message)
 
     def finish(self) -> None:
         """No more messages will come. Only a whole request has to end where a model can go on."""
@@ -166,7 +157,7 @@ class Mender:
 
     def _mend_ending(self) -> None:
         if not (self.setting.option("resumption", "token") and self.is_reply_intact):
-            self._trim_last_reply(lambda message: fit_to_be_last(message, self.findings))
+            self.outbox.rewrite_last_reply(lambda message: fit_to_be_last(message, self.findings))
         if self.outbox.last_run() is None:
             if not self.findings.broken:  # Or else that is why none is left.
                 self.findings.problem(rules.NO_MESSAGES, (0, "messages"))
@@ -214,96 +205,37 @@ class Mender:
         if position or self.outbox.runs or self.held:
             detail = "left out all that this summary stands in for"
             self.findings.mend(rules.SUMMARY_FIRST, summary.at, detail)
+        self.findings.trust_again()
         self._begin()
 
-    # Thinking.
-
-    def _judge_thinking(self, message: Part, loaded: str | None, has_lost_tool: bool) -> None:
-        number, blocks = message.at[0], message["content"]
+    def _add_reply(self, message: Part) -> None:
+        number, blocks, loaded = message.at[0], message["content"], self.references.loaded
         produced = self._produced.pop(number)
+        has_lost_tool = self.references.mend(message, self.findings)
         if blocks and blocks[0]["type"] in THINKING:
-            self._trim_last_reply(lambda earlier: self._part_thinking(earlier, blocks[0]))
-        if not any(map(is_signed, blocks)):
-            return
-        if not (changed := "tools" if has_lost_tool else self._why_stale(produced, number, loaded)):
-            if self.digests is not None:
-                self.digests[number] = self.outbox.digest()
-            return
-        reason = f"its {changed} had changed"
-        if self._changed_context(produced.prefix):
-            self._drop_sent_thinking(reason)  # It was out of that request, and so must stay out.
-        else:
-            self.findings.cut(number)
-        _drop_thinking(message, reason, self.findings)
+            self._binding.make_way_for(blocks[0])
+        if any(map(is_signed, blocks)):
+            changed = "tools" if has_lost_tool else self._why_stale(produced, number, loaded)
+            if changed:
+                self._binding.drop_stale(message, produced, changed)
+        keep_apart(message, self.findings)
+        if self._has_words(message):
+            self._send(message)
 
     def _why_stale(self, produced: Produced, number: int, loaded: str | None) -> str | None:
-        """The part of its prefix that is not as it was, if any.
+        changed = self._binding.why_stale(produced, number, loaded)
+        if self.digests is not None and not changed:
+            self.digests[number] = self.outbox.digest()
+        return changed
 
-        The digest of the messages covers earlier thinking, so what passes is an unbroken run.
-        Without one, a reply is taken to follow the messages as they are made now, unless there
-        is reason to doubt it: something was cut, or its request would have left a digest.
-        """
-        then, findings = produced.prefix, self.findings
-        if changed := self._changed_context(then):
-            return changed
-        if self.setting.all_tools and then.loaded not in (None, loaded):
-            return "tools"
-        if then.messages:
-            return None if then.messages == self.outbox.digest() else "messages"
-        trusted = findings.first_altered if produced.is_noted else findings.first_cut
-        return None if number <= trusted else "messages"
+    @property
+    def _binding(self) -> Binding:
+        return Binding(self.context, self.setting.all_tools, self.outbox, self.findings)
 
-    def _changed_context(self, then: Fingerprint) -> str | None:
-        """Format 1 began with deferred tools in the digest of the tools, so that counts too."""
-        if then.system not in (None, self.context.system):
-            return "system"
-        return None if then.tools in (None, self.context.tools, self.setting.all_tools) else "tools"
-
-    def _part_thinking(self, earlier: Part, later: Part) -> None:
-        """No request can have ended with the earlier thinking, so the later never saw it."""
-        blocks = earlier["content"]
-        if blocks[-1]["type"] in THINKING:
-            self.findings.problem(rules.JOINED_THINKING, later.at)
-            detail = "left out thinking that the next reply's own would directly follow"
-            self.findings.change(rules.JOINED_THINKING.change, earlier.at[0], detail)
-            while blocks and blocks[-1]["type"] in THINKING:
-                blocks.pop()
-            earlier["content"] = without_blank(blocks, self.findings)
-
-    def _drop_sent_thinking(self, reason: str) -> None:
-        def edit(message: Part) -> None:
-            if any(map(is_signed, message["content"])):
-                _drop_thinking(message, reason, self.findings)
-                if all(map(is_whitespace, message["content"])):  # Its neighbours need it there.
-                    message["content"] = _spoken("assistant", wording.NO_REPLY, message.at[0])[
-                        "content"
-                    ]
-
-        for index in sorted(self.outbox.with_thinking):
-            self.outbox.rewrite(index, edit)
-
-    def _trim_last_reply(self, trim: Callable[[Part], None]) -> None:
-        """And the one before it, if nothing is left of it."""
-        runs = self.outbox.runs
-        for index in range(len(runs) - 1, -1, -1):
-            if runs[index].role == "assistant":
-                self.outbox.rewrite(index, trim)
-            if runs[index].role:
-                break
-
-    # A message's place.
-
-    def _tidy(self, message: Part) -> None:
-        """What was left out of a message must not leave it blank, or join its thinking."""
-        blocks = without_blank(message["content"], self.findings)
-        message["content"] = kept = blocks[:1]
-        for block in blocks[1:]:
-            are_thinking = block["type"] in THINKING and kept[-1]["type"] in THINKING
-            if are_thinking and block.at[-1] != kept[-1].at[-1] + 1:
-                detail = "put a space where a block was left out, to keep thinking apart"
-                self.findings.change(rules.EMPTY_TEXT.change, block.at[0], detail)
-                kept.append(text_part(" ", message.place("content")))
-            kept.append(block)
+    def _has_words(self, message: Part) -> bool:
+        """What was left out of a message may have left it blank."""
+        message["content"] = without_blank(message["content"], self.findings)
+        return bool(message["content"])
 
     def _add_system(self, message: Part) -> None:
         """It stands after the user has spoken, or a server has answered."""
@@ -312,24 +244,25 @@ class Mender:
             self.outbox.add(message)
         elif before and (before.role != "assistant" or before.last_kind in SERVER_RESULTS):
             self.references.mend(message, self.findings)
-            self._tidy(message)
-            if message["content"] or is_directive(message):
+            if self._has_words(message) or is_directive(message):
                 self._send(message)
         elif message["content"]:
             detail = "held a system message until the user has spoken"
             self.findings.mend(rules.SYSTEM_PLACE, message.at, detail, "follow a user message")
             self.held.append(deepcopy(message))  # It may outlive the turns that it came from.
 
-    def _add_spoken(self, message: Part) -> None:
-        before, is_user = self.outbox.last_run(), message["role"] == "user"
-        if is_user and before and before.role == "system":
+    def _add_user(self, message: Part) -> None:
+        self.references.mend(message, self.findings)
+        if not self._has_words(message):
+            return
+        if (before := self.outbox.last_run()) and before.role == "system":
             at = place_of(before.origins[-1], ())
             self.findings.problem(rules.SYSTEM_PLACE, at, "come last, or before the assistant's")
             detail = "put a stand-in reply after a system message"
             self.findings.change(rules.SYSTEM_PLACE.change, message.at[0], detail)
             self.outbox.add(_spoken("assistant", wording.NO_REPLY, message.at[0]))
         self._send(message)
-        while is_user and self.held:
+        while self.held:
             self._add_system(deepcopy(self.held.pop(0)))
 
     def _send(self, message: Part) -> None:
@@ -373,7 +306,7 @@ class Mender:
                 if outbox.runs[index].role == "assistant":
                     outbox.rewrite(index, lambda message: uncite_documents(message, findings))
         if max(outbox.with_thinking, default=-1) > going[0].run:
-            self._drop_sent_thinking("attachments had given way")
+            self._binding.drop_sent("attachments had given way")
         return True
 
     def prefix(self) -> Fingerprint:
@@ -381,32 +314,6 @@ class Mender:
         is_plain = not self.outbox.runs or self.findings.is_plain
         messages = None if is_plain else self.outbox.digest()
         return replace(self.setting.given, messages=messages, loaded=self.references.loaded)
-
-
-def fit_to_be_last(message: Part, findings: Findings) -> None:
-    """The model goes on from a last, assistant message, but not from thinking or whitespace."""
-    blocks, is_in_thinking = message["content"], False
-    while blocks:
-        last = blocks[-1]
-        # Thinking blocks that stand side by side stay or go together.
-        is_in_thinking = last["type"] in (THINKING if is_in_thinking else ("thinking",))
-        if is_in_thinking:
-            findings.mend(rules.ENDING, last.at, "left out the thinking at the end", "thinking")
-        elif last["type"] == "text" and last["text"][-1].isspace():
-            at = last.place("text")
-            findings.mend(rules.ENDING, at, "left out the whitespace at the end", "whitespace")
-            last["text"] = last["text"].rstrip()
-            if last["text"]:
-                break
-        else:
-            break
-        blocks.pop()
-
-
-def _drop_thinking(message: Part, reason: str, findings: Findings) -> None:
-    detail = f"left out thinking, since {reason}"
-    findings.change(rules.STALE_THINKING.change, message.at[0], detail)
-    message["content"] = [one for one in message["content"] if one["type"] not in THINKING]
 
 
 def _spoken(role: str, text: str, number: int) -> Part:

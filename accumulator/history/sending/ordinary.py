@@ -10,10 +10,11 @@ from typing import Any
 import msgspec
 
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.mender import Mender, Produced
+from accumulator.history.sending.mender import Mender
 from accumulator.history.sending.outbox import Origins, Run
 from accumulator.history.sending.rules import MAX_NAME
 from accumulator.history.sending.schema import NOT_IN_TOOL_ID
+from accumulator.history.sending.thinking import Produced
 from accumulator.history.turn import Turn
 
 _STOPS = ("end_turn", "tool_use", "stop_sequence", "max_tokens")
@@ -33,7 +34,7 @@ def add_ordinary(
     messages: list[JSONObject] = []
     origins: list[Origins] = []
     ids: dict[str, int] = {}  # Of the calls, each with the index of its turn.
-    waiting: list[str] = []
+    waiting: set[str] = set()
     prefix, used = turns[start].prefix, mender.pairing.uses
     needs_digest = produced.prefix.messages or mender.digests is not None  # So one at a time.
     author: Any = ...  # None would be a reply that names no model.
@@ -81,7 +82,7 @@ def add_ordinary(
                 if not _is_call(block) or (call_id := block["id"]) in used or call_id in ids:
                     break
                 ids[call_id] = index
-                waiting.append(call_id)
+                waiting.add(call_id)
             elif kind == "thinking":
                 if message.get("model") != author:
                     author = message.get("model")
@@ -143,12 +144,13 @@ def _is_words(content: Any) -> bool:
     return True
 
 
-def _answers(content: Any, waiting: list[str]) -> bool:
-    """Whether this is only plain results for these calls, which are then taken off the list."""
+def _answers(content: Any, waiting: set[str]) -> bool:
+    """Whether this is only plain results for these calls, which are then struck off."""
     if type(content) is not list or not content:
         return False
     for block in content:
-        if block["type"] != "tool_result" or (call_id := block.get("tool_use_id")) not in waiting:
+        call_id = block.get("tool_use_id")
+        if block["type"] != "tool_result" or type(call_id) is not str or call_id not in waiting:
             return False
         if len(block) != 3 and (len(block) != 4 or type(block.get("is_error")) is not bool):
             return False

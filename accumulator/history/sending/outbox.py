@@ -83,6 +83,16 @@ class Outbox:
         if index < self._digested:
             self._digest, self._digested = RunningDigest(), 0
 
+    def rewrite_last_reply(self, edit: Callable[[Part], None]) -> None:
+        """If a reply has the last word; and the one before it, if nothing is left of it."""
+        for index in range(len(self.runs) - 1, -1, -1):
+            if self.runs[index].role == "assistant":
+                self.rewrite(index, edit)
+            if self.runs[index].role:
+                break
+        while self.runs and not self.runs[-1].origins:
+            self.size -= size_of(self.runs.pop())
+
     def digest(self) -> str:
         """That of all the messages so far."""
         for index in range(self._digested, len(self.runs)):

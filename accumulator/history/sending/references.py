@@ -15,6 +15,7 @@ _NUMBERED = {
     "document": ("document_index", "document_title"),
     "search_result": ("search_result_index", "title"),
 }
+_ABOUT_TOOLS = {"tool_reference", "tool_search_tool_result", "tool_addition", "tool_removal"}
 
 
 class References:
@@ -48,8 +49,10 @@ class References:
 
     def mend(self, message: Part, findings: Findings) -> bool:
         """True if the message referred to a tool that is gone."""
+        refers_to_tools = False
         for block in within(message["content"]):
             kind = block["type"]
+            refers_to_tools = refers_to_tools or kind in _ABOUT_TOOLS
             if kind == "text":
                 if block.get("citations") and not self._in_thread:
                     self._mend_citations(block, findings)
@@ -68,6 +71,8 @@ class References:
                     if isinstance(tool := change.get("tool"), dict):
                         for definition in objects([tool.get("definition")]):
                             self._define(definition)
+        if not refers_to_tools:
+            return False
         before = len(findings.changes)
         message["content"] = [one for one in message["content"] if self._has_tools(one, findings)]
         return len(findings.changes) > before

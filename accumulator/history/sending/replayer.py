@@ -18,13 +18,15 @@ from accumulator.fold.grammar import DISCARDING_STOP_REASONS, PAUSING_STOP_REASO
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import parse_plain_json
 from accumulator.history.sending import rules, wording
+from accumulator.history.sending.blocks import fit_to_be_last
 from accumulator.history.sending.findings import Change, Findings, Part, Place
-from accumulator.history.sending.mender import Mender, Produced, fit_to_be_last
+from accumulator.history.sending.mender import Mender
 from accumulator.history.sending.ordinary import add_ordinary
 from accumulator.history.sending.outbox import Path
 from accumulator.history.sending.prefix import UNKNOWN, closing_quote, digest, overlaid
 from accumulator.history.sending.schema import SERVER_CALLS, THINKING, holder, is_signed
 from accumulator.history.sending.setting import Origin, Setting
+from accumulator.history.sending.thinking import Produced
 from accumulator.history.turn import Fingerprint, Turn
 from accumulator.pointers import to_pointer
 
@@ -183,7 +185,7 @@ class Replayer:
             mender.findings.change("replaced", number, "left out a failed attempt")
         elif stop_reason in DISCARDING_STOP_REASONS:
             detail = f"left out a reply that ended in {stop_reason}"
-            mender.findings.change("refusal", number, detail)
+            mender.leave_out_reply("refusal", number, detail)
         elif turn.status == "complete":
             self._add_complete(turn, stop_reason)
         else:

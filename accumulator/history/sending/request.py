@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 from accumulator.fold.values import encode_json
 from accumulator.history.sending import rules
 from accumulator.history.sending.findings import Change, Problem
-from accumulator.history.sending.mender import Mender, Produced
+from accumulator.history.sending.mender import Mender
 from accumulator.history.sending.ordinary import add_ordinary
 from accumulator.history.sending.schema import objects
 from accumulator.history.sending.setting import Setting
+from accumulator.history.sending.thinking import Produced
 from accumulator.history.turn import Turn, as_blocks, plain
 
 _NO_OBJECT = Problem("", "wrong_type", "a request must be an object")

@@ -156,12 +156,12 @@ def objects(value: Any) -> list[JSONObject]:
 
 def holder(block: JSONObject) -> JSONObject | None:
     """The object whose `content` is the blocks inside this one, if it has any."""
-    kind = block.get("type")
-    found = block.get("source") if kind == "document" else block
-    if kind not in ("tool_result", "search_result", "document") or not isinstance(found, dict):
+    kind = block["type"]
+    if kind == "document" and block["source"].get("type") == "content":
+        block = block["source"]
+    elif kind != "tool_result" and kind != "search_result":
         return None
-    is_read = kind != "document" or found.get("type") == "content"
-    return found if is_read and isinstance(found.get("content"), list) else None
+    return block if type(block.get("content")) is list else None
 
 
 def within(blocks: list[Any]) -> list[Any]:
