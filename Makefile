@@ -29,7 +29,7 @@ fuzz mutate: $(VENV)/ready
 	$(BIN)/python -m tests.long.$@ $(ONLY)
 
 scoreboard: $(VENV)/ready
-	$(BIN)/python -m accumulator.conformance.scoreboard docs/scoreboard.md
+	$(BIN)/python -m scoreboard docs
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

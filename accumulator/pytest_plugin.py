@@ -7,8 +7,9 @@ Pytest loads this for every project that has the package installed, so whatever 
 imported only once a test asks for it.
 """
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from accumulator.conformance.trial import Trial
     from accumulator.serve import ReplayServer
 
+_WAIVED = "conformance waived"
+
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "conformance(*patterns, exclude=(), level=None, cases=()): choose the cases"
-        " that the `conformance` fixture runs",
+        "conformance(*patterns, exclude=(), level=None, cases=(), no_beta=False):"
+        " choose the cases that the `conformance` fixture runs",
     )
 
 
@@ -37,11 +40,25 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def conformance(_accumulator_case: "Case") -> "Trial":
+def conformance(_accumulator_case: "Case", request: pytest.FixtureRequest) -> Iterator["Trial"]:
     """Runs the test once for each conformance case. Call its `check` with your accumulator."""
     from accumulator.conformance.trial import Trial
 
-    return Trial(_accumulator_case)
+    yield (trial := Trial(_accumulator_case))
+    request.node.user_properties += [(_WAIVED, name) for name in sorted(trial.waived)]
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    waived = Counter(
+        value
+        for reports in terminalreporter.stats.values()
+        for report in reports
+        if getattr(report, "when", None) == "teardown"
+        for name, value in report.user_properties
+        if name == _WAIVED
+    )
+    for name, tests in waived.items():
+        terminalreporter.line(f"conformance: {name} waived in {tests} of the tests")
 
 
 @pytest.fixture

@@ -9,12 +9,14 @@ from accumulator.conformance.cases import (
     save_case,
 )
 from accumulator.conformance.judge import Verdict, judge
+from accumulator.conformance.waivers import Waivers
 
 __all__ = [
     "Accepted",
     "Case",
     "CaseError",
     "Verdict",
+    "Waivers",
     "judge",
     "load_case",
     "load_cases",

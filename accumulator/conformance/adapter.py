@@ -20,7 +20,7 @@ TIMEOUT = 10.0
 _FIRST_ANSWER = 6  # Times the timeout: the adapter may have to be compiled, or import a lot.
 _SECOND_ANSWER = 0.05  # Seconds.
 _LONGEST_LINE = 64 * 1024 * 1024
-_KEPT_LINES, _KEPT_BYTES = 12, 300
+_KEPT_LINES, _KEPT_BYTES = 1000, 64 * 1024  # Of what it prints beside its answers.
 
 _ANSWER_KEYS = {"message", "error", "skip", "echoed"}
 # A log record or a printed event may have a "message" or an "error" too; these give it away.
@@ -185,6 +185,8 @@ def _answer_in(line: bytes) -> Answer:
     # Typed languages tend to write every field of a struct, so an empty one says nothing.
     given = found.keys() & _ANSWER_KEYS
     keys = {key for key in given if found[key] not in (None, "", False)} or given
+    if "message" in keys and found["message"] is None:
+        keys = {"message"}
     if len(keys) != 1:
         raise _Noise('an answer has one of "message", "error" and "skip"')
     if telltales := found.keys() & _NOISE_KEYS:

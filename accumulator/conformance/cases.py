@@ -1,9 +1,11 @@
 """Conformance cases on disk: `NAME.sse` is a stream, and `NAME.json` says what it must give."""
 
 import json
+import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 
@@ -12,6 +14,8 @@ from accumulator.wire.document import parse_document
 
 Level = Literal["required", "advisory"]
 Ending = Literal["complete", "incomplete", "failed", "invalid"]
+Afterwards = Literal["ends", "drops", "stays-open"]
+Checks = Literal["response", "request", "arrival"]  # The last two are for gateways.
 
 # A wheel holds the cases inside the package; a checkout holds them beside it.
 _PACKAGE = Path(__file__).parent.parent
@@ -34,6 +38,8 @@ class Accepted:
 class Case:
     """A stream, and what an accumulator must make of it."""
 
+    checks: ClassVar[Checks] = "response"
+
     name: str  # The path below its directory, without a suffix: "text/two-blocks".
     sse: str
     about: str = ""
@@ -43,6 +49,9 @@ class Case:
     ending: Ending = "complete"
     message: JSONObject | None = None  # The body, if the ending is complete.
     also_accept: tuple[Accepted, ...] = ()
+    beta: str = ""  # The `anthropic-beta` header without which the API sends no such stream.
+    splits: tuple[int, ...] = ()  # The offsets of the bytes at which a new read begins.
+    connection: Afterwards = "ends"  # What it does after the last byte.
 
     @property
     def subject(self) -> str:
@@ -52,6 +61,17 @@ class Case:
     @property
     def stream(self) -> bytes:
         return self.sse.encode()
+
+    @property
+    def chunks(self) -> list[bytes]:
+        """The stream, divided at its `splits`."""
+        stream = self.stream
+        return [stream[start:end] for start, end in pairwise([0, *self.splits, len(stream)])]
+
+    @property
+    def needs_http(self) -> bool:
+        """Whether its point is in how the bytes arrive, which `sse` alone cannot show."""
+        return bool(self.splits) or self.connection != "ends"
 
     @property
     def accepted(self) -> tuple[Accepted, ...]:
@@ -77,10 +97,17 @@ class _CaseFile(msgspec.Struct, forbid_unknown_fields=True):
     ending: Ending = "complete"
     message: JSONObject | None = None
     also_accept: tuple[_Alternative, ...] = ()
+    beta: str = ""
+    splits: tuple[int, ...] = ()
+    connection: Afterwards = "ends"
 
     def __post_init__(self) -> None:
         if (self.ending == "complete") != (self.message is not None):
             raise ValueError('Expected either a `message` or an `ending` other than "complete"')
+        if not re.fullmatch(r"[\w.,-]*", self.beta, re.ASCII):
+            raise ValueError("Expected names with commas between them for `beta`")
+        if any(start >= end for start, end in pairwise([0, *self.splits])):
+            raise ValueError("Expected `splits` to rise from 1")
 
 
 def load_cases(*directories: str | Path) -> list[Case]:
@@ -124,7 +151,8 @@ def save_case(case: Case, directory: str | Path) -> Path:
     ]
     fields = {field: getattr(case, field) for field in _CaseFile.__struct_fields__}
     fields["also_accept"] = others
-    written = {field: value for field, value in fields.items() if value not in (None, "", [])}
+    unsaid: tuple[object, ...] = None, "", [], (), "ends"
+    written = {field: value for field, value in fields.items() if value not in unsaid}
     text = json.dumps(written, indent=2, ensure_ascii=False) + "\n"
     stream_path, answer_path = _paths(case.name, directory)
     stream_path.parent.mkdir(parents=True, exist_ok=True)

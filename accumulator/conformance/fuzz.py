@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import cast
 
 from accumulator.conformance.cases import Case, Level
-from accumulator.conformance.faults import faults_in, heading
+from accumulator.conformance.causes import causes_of, heading
 from accumulator.conformance.minimal import minimal
 from accumulator.conformance.results import Result
 from accumulator.extras import needs_extra
@@ -36,17 +36,17 @@ def fuzz(
     for _ in range(MOST_FAULTS):
         if not (result := _search(run, seen, examples, seed, level)):
             return
-        title = next(title for title in faults_in(result) if title not in seen)
+        title = next(title for title in causes_of(result) if title not in seen)
         result = _cut_down(result, title, run)
-        seen.update([title, *faults_in(result)])
+        seen.update([title, *causes_of(result)])
         name = f"fuzz/{sha256(result.case.stream).hexdigest()[:8]}"
         yield replace(result, case=replace(result.case, name=name, about=f"{heading(title)}."))
 
 
 def _cut_down(result: Result, title: str, run: Callable[[Case], Result]) -> Result:
     """Hypothesis shrinks the values well, but tends to leave whole blocks that play no part."""
-    smaller = run(minimal(result.case, lambda case: title in faults_in(run(case))))
-    return smaller if title in faults_in(smaller) else result
+    smaller = run(minimal(result.case, lambda case: title in causes_of(run(case))))
+    return smaller if title in causes_of(smaller) else result
 
 
 def _search(
@@ -68,7 +68,7 @@ def _search(
     @hypothesis.given(legal_streams(anthropic_only=level == "required"))
     def attempt(stream: Stream) -> None:
         result = run(_as_case(stream, level))
-        if not seen.issuperset(faults_in(result)):
+        if not seen.issuperset(causes_of(result)):
             failures.append(result)
             raise _Found
 

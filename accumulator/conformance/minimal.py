@@ -33,6 +33,8 @@ def minimal(case: Case, still_fails: Callable[[Case], bool]) -> Case:
 
     Its expected body comes from our fold, which must therefore agree with the first case.
     """
+    if case.needs_http:
+        return case
     try:
         events = events_of(case)
         grammar, _ = _reading(case.stream)

@@ -19,7 +19,7 @@ REFERENCE = "accumulator"
 # A peer sees no other variable of the user's, and so none of their keys, proxies or tracing.
 _PASSED_ON = ("PATH", "LANG", "LD_LIBRARY_PATH", "SYSTEMROOT", "TEMP", "TMPDIR")
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "OTEL_SDK_DISABLED": "true", "PYTHON_DOTENV_DISABLED": "1"}
-_LITELLM_OFFLINE = {"LITELLM_MODE": "PRODUCTION"} | {
+LITELLM_OFFLINE = {"LITELLM_MODE": "PRODUCTION"} | {
     f"LITELLM_LOCAL_{table}": "True"  # Or it downloads each of these when it is imported.
     for table in (
         "ANTHROPIC_BETA_HEADERS",
@@ -70,7 +70,7 @@ class Peer:
             manifest = self.folder / "node_modules" / package / "package.json"
             return json.loads(manifest.read_bytes())["version"] if manifest.exists() else ""
         sites = [*self.folder.glob("lib/*/site-packages"), self.folder / "Lib/site-packages"]
-        found = distributions(name=package, path=list(map(str, sites)))
+        found = distributions(name=package.partition("[")[0], path=list(map(str, sites)))
         return next((distribution.version for distribution in found), "")
 
     def is_current(self) -> bool:
@@ -144,7 +144,7 @@ PEERS = {
         {"langchain-anthropic": "1.9.3", "langchain-core": "1.9.8"},
         env={"LANGSMITH_TRACING": "false"},
     ),
-    "litellm": Peer("LiteLLM", "litellm_echo.py", {"litellm": "1.115.1"}, env=_LITELLM_OFFLINE),
+    "litellm": Peer("LiteLLM", "litellm_echo.py", {"litellm": "1.115.1"}, env=LITELLM_OFFLINE),
     "pydantic-ai": Peer(
         "Pydantic AI",
         "pydantic_ai_echo.py",
@@ -152,5 +152,23 @@ PEERS = {
     ),
     "vercel-ai": Peer(
         "Vercel AI SDK", "vercel_ai_echo.mjs", {"ai": "7.1.21", "@ai-sdk/anthropic": "4.0.129"}
+    ),
+    "langchain-js": Peer(
+        "LangChain.js",
+        "langchain_js_echo.mjs",
+        {"@langchain/anthropic": "1.6.6", "@langchain/core": "1.5.1"},
+        env={"LANGSMITH_TRACING": "false"},
+    ),
+    "llm": Peer("llm", "llm_echo.py", {"llm-anthropic": "0.30", "llm": "0.36"}),
+    "pi-ai": Peer("pi-ai", "pi_ai_echo.mjs", {"@mariozechner/pi-ai": "0.73.1"}),
+    "chatlas": Peer("chatlas", "chatlas_echo.py", {"chatlas": "0.23.0", "anthropic": "2.25.0"}),
+    "llama-index": Peer(
+        "LlamaIndex",
+        "llama_index_echo.py",
+        {"llama-index-llms-anthropic": "0.12.3", "llama-index-core": "0.14.26"}
+        | {"anthropic": "0.125.0"},  # It allows later ones, but fails with them.
+    ),
+    "strands": Peer(
+        "Strands Agents", "strands_echo.py", {"strands-agents": "1.72.0", "anthropic": "2.25.0"}
     ),
 }

@@ -28,6 +28,7 @@ def select(
     patterns: Sequence[str] = (),
     excluded: Sequence[str] = (),
     level: str | None = None,
+    no_beta: bool = False,
 ) -> list[Case]:
     """Raises a CaseError rather than let a misspelt pattern pass for a clean run."""
     for pattern in patterns:
@@ -42,6 +43,7 @@ def select(
         case
         for case in cases
         if case.name in wanted and case.name not in unwanted and level in (None, case.level)
+        if not (no_beta and case.beta)
     ]
     if not chosen:
         raise CaseError("the filters leave no case to run")

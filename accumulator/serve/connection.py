@@ -8,7 +8,7 @@ from http.client import responses
 
 import h11
 
-from accumulator.serve.reply import Action, Closing, Head
+from accumulator.serve.reply import Action, Closing, Head, Pause
 from accumulator.serve.request import Request
 
 LOOPBACK = "127.0.0.1"
@@ -16,6 +16,7 @@ BACKLOG = 4096
 MAX_REQUEST_BYTES = 32 * 1024 * 1024  # The API's own limit.
 READ_BYTES = 64 * 1024
 
+_GLANCE = 0.005  # Seconds between looks at an Event.
 _LONGEST_WAIT = 3600.0  # A socket takes no endless timeout, so a longer pause waits again.
 
 
@@ -82,7 +83,7 @@ class Connection:
         for action in actions:
             if isinstance(action, (bytes, Head)):
                 self._socket.sendall(self._side.encode(action))
-            elif isinstance(action, float):
+            elif isinstance(action, Pause):
                 self._pause(action)
             elif action is Closing.HANG_UP:
                 return False
@@ -92,11 +93,13 @@ class Connection:
         self._socket.sendall(last)
         return is_reusable
 
-    def _pause(self, seconds: float) -> None:
+    def _pause(self, pause: Pause) -> None:
         """Wait by listening, so that a client that leaves ends the pause."""
-        deadline = time.monotonic() + seconds
-        while (left := deadline - time.monotonic()) > 0:
-            self._socket.settimeout(min(left, _LONGEST_WAIT))
+        deadline = time.monotonic() + pause.seconds
+        while (left := deadline - time.monotonic()) > 0 and not (
+            pause.until and pause.until.is_set()
+        ):
+            self._socket.settimeout(min(left, _GLANCE if pause.until else _LONGEST_WAIT))
             with suppress(TimeoutError):
                 if not (data := self._socket.recv(READ_BYTES)):
                     raise ConnectionAbortedError

@@ -6,6 +6,7 @@ from copy import copy
 from enum import Enum
 from math import inf
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -31,13 +32,18 @@ class Head(NamedTuple):
     headers: list[tuple[str, str]]  # Names are in lower case.
 
 
-Action = Head | bytes | float | Closing  # A float is a pause, in seconds.
+class Pause(NamedTuple):
+    seconds: float
+    until: Event | None = None  # This ends it sooner.
+
+
+Action = Head | bytes | Pause | Closing
 
 
 class _Disruption(NamedTuple):
     events: int | None
     offset: int | None
-    effect: float | Closing | dict[str, Any]  # A pause, a closing, or an error object.
+    effect: Pause | Closing | dict[str, Any]  # The last is an error object.
 
 
 class Reply:
@@ -119,10 +125,15 @@ class Reply:
         return reply
 
     def stall(
-        self, seconds: float = inf, *, events: int | None = None, bytes: int | None = None
+        self,
+        seconds: float = inf,
+        *,
+        events: int | None = None,
+        bytes: int | None = None,
+        until: Event | None = None,
     ) -> "Reply":
-        """Fall silent for `seconds` and then go on; by default, until the client leaves."""
-        return self._with(_Disruption(events, bytes, float(seconds)))
+        """Fall silent for `seconds`, or `until` an Event is set, or until the client leaves."""
+        return self._with(_Disruption(events, bytes, Pause(seconds, until)))
 
     def cut(
         self, *, events: int | None = None, bytes: int | None = None, cleanly: bool = False
@@ -202,7 +213,7 @@ class Reply:
         seconds, size = self._pace
         for piece in slices(data, size) if size else _events(data):
             yield piece
-            yield seconds
+            yield Pause(seconds)
 
 
 def _events(stream: bytes) -> list[bytes]:

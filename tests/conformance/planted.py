@@ -56,18 +56,23 @@ def edited(value, fault):
 
 @planter
 def in_text(fault):
-    return lambda sse: accumulate(fault(sse))
+    return lambda case: accumulate(fault(case.sse))
+
+
+@planter
+def in_chunks(fault):
+    return lambda case: accumulate(fault(case.chunks))
 
 
 @planter
 def in_events(fault):
-    return lambda sse: accumulate(list(fault(events_of(sse))))
+    return lambda case: accumulate(list(fault(events_of(case.sse))))
 
 
 @planter
 def in_any_event_object(fault):
-    def broken(sse):
-        events = events_of(sse)
+    def broken(case):
+        events = events_of(case.sse)
         for fields in objects_in(events):
             fault(fields)
         return accumulate(events)
@@ -77,13 +82,13 @@ def in_any_event_object(fault):
 
 @planter
 def in_body(fault):
-    return lambda sse: edited(accumulate(sse), fault)
+    return lambda case: edited(accumulate(case.sse), fault)
 
 
 @planter
 def in_content(fault):
-    def broken(sse):
-        body = accumulate(sse)
+    def broken(case):
+        body = accumulate(case.sse)
         return body | {"content": list(fault(body["content"]))}
 
     return broken
@@ -91,8 +96,8 @@ def in_content(fault):
 
 @planter
 def in_any_value(fault):
-    def broken(sse):
-        body = accumulate(sse)
+    def broken(case):
+        body = accumulate(case.sse)
         for fields in objects_in(body):
             fields.update({key: fault(key, value) for key, value in fields.items()})
         return body
@@ -102,8 +107,8 @@ def in_any_value(fault):
 
 @planter
 def in_usage(fault):
-    def broken(sse):
-        events = events_of(sse)
+    def broken(case):
+        events = events_of(case.sse)
         first = events[0]["message"]["usage"]
         later = [event["usage"] for event in events if "usage" in event]
         return accumulate(events) | {"usage": fault(first, *later)}
@@ -113,8 +118,8 @@ def in_usage(fault):
 
 @planter
 def in_broken_input(fault):
-    def broken(sse):
-        body, events = accumulate(sse), events_of(sse)
+    def broken(case):
+        body, events = accumulate(case.sse), events_of(case.sse)
         raw = "".join(fields.get("partial_json", "") for fields in objects_in(events))
         try:
             json.loads(raw or "{}")
@@ -127,11 +132,11 @@ def in_broken_input(fault):
 
 @planter
 def in_ending(is_forgiven):
-    def broken(sse):
+    def broken(case):
         try:
-            return accumulate(sse)
+            return accumulate(case.sse)
         except StreamError as error:
-            if is_forgiven(error, sse):
+            if is_forgiven(error, case.sse):
                 return error.partial or {}
             raise
 
@@ -222,10 +227,31 @@ def keeps_the_last_data_line(sse):
     return re.sub(r"(?m)^data:.*\n(?=data:)", "", sse)
 
 
+@in_chunks("transport/split-in-a-character")
+def decodes_each_read_by_itself(chunks):
+    return "".join(chunk.decode(errors="replace") for chunk in chunks)
+
+
+@in_chunks("transport/split-in-a-line")
+def takes_each_read_for_whole_lines(chunks):
+    return b"\n".join(chunks)
+
+
+@in_chunks("transport/split-in-a-crlf")
+def finds_line_ends_in_each_read(chunks):
+    lines = b"".join(re.sub(rb"\r\n?", b"\n", chunk) for chunk in chunks)
+    return re.sub(rb"(?m)^\ndata: .*", b"", lines)  # As the SDKs do, it skips data with no name.
+
+
+@in_chunks("transport/split-between-lines")
+def forgets_an_event_at_the_end_of_a_read(chunks):
+    return b"".join(chunk.rpartition(b"\n\n")[0] + b"\n\n" for chunk in chunks)
+
+
 # Routing events
 
 
-@in_events("order/overlapping-text")
+@in_events("order/overlapping-text", "advisory")
 def adds_to_the_latest_block(events):
     for event in events:
         if event["type"] == "content_block_start":
@@ -233,7 +259,7 @@ def adds_to_the_latest_block(events):
         yield event | {"index": latest} if event["type"] == "content_block_delta" else event
 
 
-@in_events("order/stop-closes-its-own-block")
+@in_events("order/stop-closes-its-own-block", "advisory")
 def stops_the_latest_block(events):
     for event in events:
         if event["type"] == "content_block_start":
@@ -241,7 +267,7 @@ def stops_the_latest_block(events):
         yield event | {"index": latest} if event["type"] == "content_block_stop" else event
 
 
-@in_events("order/stops-in-reverse")
+@in_events("order/stops-in-reverse", "advisory")
 def orders_blocks_by_their_stops(events):
     stops = [event["index"] for event in events if event["type"] == "content_block_stop"]
     blocks = [event for index in stops for event in events if event.get("index") == index]
@@ -512,8 +538,8 @@ def drops_private_arguments(key, value):
 
 
 @in_any_value("server-tools/web-fetch")
-def respells_timestamps(key, value):
-    return value.replace("+00:00", "Z") if key.endswith("_at") else value
+def drops_fractions_of_a_second(key, value):
+    return re.sub(r"\.\d+", "", value) if key.endswith("_at") else value
 
 
 @in_any_value("citations/several")

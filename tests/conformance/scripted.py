@@ -19,6 +19,11 @@ def post(body):
         return response.read().decode()
 
 
+def reads_of_post():
+    with urllib.request.urlopen(f"{case['base_url']}/v1/messages", b"{}") as response:
+        return list(iter(response.read1, b""))
+
+
 def echo(content):
     post({"stream": True})
     post(
@@ -30,7 +35,7 @@ def echo(content):
 for line in sys.stdin:
     case = json.loads(line)
     name = case["case"]
-    path = FIXTURES / f"{'text/hello' if name == 'smoke-test' else name}.json"
+    path = FIXTURES / f"{'text/hello' if name in ('smoke-test', 'fuzz') else name}.json"
     body = json.loads(path.read_bytes()).get("message")
     answer = {"message": body} if body else {"error": "no message"}
     exec(sys.argv[1], globals() | {"os": os, "time": time}, globals())

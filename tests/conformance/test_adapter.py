@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from accumulator.conformance.adapter import Adapter, Crash, Launch
-from tests.conformance.running import CALL, HELLO, TWO, conform, report, scripted, statuses
+from tests.conformance.running import CALL, CUT, HELLO, TWO, conform, report, scripted, statuses
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,26 @@ def test_an_adapter_that_never_reads_cannot_block_the_runner():
         adapter.ask({"case": "a", "sse": "x" * 1_000_000})
 
 
-@pytest.mark.parametrize("answer", ["{'message': None}", "{'message': [1]}", "{'echoed': True}"])
+@pytest.mark.parametrize("answer", ["{'message': [1]}", "{'echoed': True}"])
 def test_an_ill_formed_answer_is_a_crash(answer):
     assert statuses(f"if name == {TWO!r}: answer = {answer}") == ["pass", "crash", "pass"]
+
+
+@pytest.mark.parametrize("others", ["", "'error': None, 'skip': ''"])
+def test_a_null_message_is_a_wrong_answer_even_for_a_cut_stream(others):
+    null = f"answer = {{'message': None, {others}}}"
+    assert statuses(null, cases=[HELLO, CUT]) == ["wrong", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [("{'error': 'no'}", "refuses even the plainest stream: no"), ("{'skip': 'no'}", "skipped")],
+)
+@pytest.mark.parametrize("options", [["--case", CUT], ["--fuzz", "--examples", 2]])
+def test_a_run_that_tests_nothing_is_never_green(answer, cause, options):
+    done = conform("--command", scripted(f"answer = {answer}"), *options, "--json")
+    assert (done.exit_code, '"passed": true' in done.stdout) == (2, False)
+    assert cause in done.stderr
 
 
 @pytest.mark.parametrize(

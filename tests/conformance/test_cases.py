@@ -70,7 +70,7 @@ def test_no_required_body_depends_on_a_choice_of_ours():
 def test_every_deviation_and_fault_of_a_stream_has_a_case():
     found = {finding.code for case in CASES for finding in check(case.stream)}
     about_other_things = {"too_large", "too_deep", "bad_frame", "not_a_stream", "sdk_refused"}
-    assert {*DEVIATIONS, *FAULTS} - found == about_other_things | {"repeated_signature"}
+    assert {*DEVIATIONS, *FAULTS} - found == about_other_things
 
 
 REPORTED = {
@@ -126,6 +126,35 @@ def test_each_reported_fault_has_a_case_of_its_kind():
         assert load_case(REPORTED[name]).ending == json.loads(path.read_bytes())["outcome"]
 
 
+SERVERS = {
+    "call-with-end-turn": "stop-reasons/end-turn-after-a-call",
+    "held-open-after-stop": "transport/held-open-after-message-stop",
+    "index-missing": "deviations/no-index-anywhere",
+    "ping-with-text": "pings/data-is-not-json",
+    "pings-after-stop-reason": "pings/in-place-of-message-stop",
+    "signature-in-start-and-delta": "deviations/signature-in-start-and-delta",
+    "tool-use-without-call": "stop-reasons/tool-use-without-a-call",
+}
+
+
+@needs_shared
+def test_each_reported_server_has_a_case_with_the_same_findings():
+    streams = {path.stem: path for path in SHARED.glob("reported/servers/*.sse")}
+    assert set(streams) == set(SERVERS)
+    for name, path in streams.items():
+        theirs, ours = check(path), check(load_case(SERVERS[name]).stream)
+        assert {one.code for one in ours} == {one.code for one in theirs}, name
+
+
+def test_the_reads_are_split_where_the_names_say():
+    for case in CASES:
+        assert b"".join(case.chunks) == case.stream and all(case.chunks[1:]), case.name
+        if "split-in-a-character" in case.name:
+            assert all(0x80 <= chunk[0] < 0xC0 for chunk in case.chunks[1:]) and case.splits
+    *firsts, _ = load_case("transport/split-in-a-crlf").chunks
+    assert {chunk[-1:] for chunk in firsts} == {b"\r"}
+
+
 # Loading and saving
 
 
@@ -137,6 +166,9 @@ def test_a_saved_case_loads_as_it_was(tmp_path):
         level="advisory",
         message=message({"type": "text", "text": "\ud83e \\"}, n=10**30, x=1.0),
         also_accept=(Accepted(None, "Refused."), Accepted({})),
+        beta="a,b",
+        splits=(1, 5),
+        connection="drops",
     )
     assert save_case(case, tmp_path) == tmp_path / "mine/v1.2.sse"
     assert repr(load_cases(tmp_path)) == repr([case])
@@ -160,6 +192,8 @@ def test_the_least_that_a_case_needs(tmp_path):
         ("{}", "either a `message` or an `ending`"),
         ('{"ending": "failed", "message": {}}', "either a `message` or an `ending`"),
         ('{"message": {}, "level": "must"}', "level"),
+        ('{"message": {}, "splits": [5, 2]}', "`splits` to rise"),
+        ('{"message": {}, "beta": "a b"}', "`beta`"),
         ('{"mesage": {}}', "unknown field `mesage`"),
         (json.dumps(message()), 'a bare body.*"message"'),
         ('{"message": {}, "also_accept": [{"why": "?"}]}', r"also_accept\[0\]"),

@@ -23,6 +23,7 @@ from tests.support import end, message, run_command, sse, start, text
 
 LOSES_ID = scripted(f"if name in {(TWO, ADVISORY)}: del body['id']")
 ADDS_NULL = f"body['extra'] = None\nif name == {TWO!r}: del body['id']"
+AS_GO = "from zero_values import as_go_writes\nif body: answer['message'] = as_go_writes(body)"
 MARKUP = "<script>[red]\x1b[2J\x00\ud800"
 
 
@@ -59,6 +60,68 @@ def test_added_nulls_are_counted_apart_and_can_be_waived():
     assert statuses(ADDS_NULL, "--waive-nulls") == ["pass", "wrong", "pass"]
 
 
+def test_zero_values_as_go_writes_them_are_one_cause_and_can_be_waived():
+    done = conform("--command", scripted(AS_GO), cases=["text", "tools"])
+    assert done.exit_code == 1 and len(done.stdout.splitlines()) < 15
+    assert "DEFAULTS Adds zero values (" in done.stdout and "lost or wrong" not in done.stdout
+    done = conform("--command", scripted(AS_GO), "--waive-defaults")
+    assert done.exit_code == 0 and done.stdout.count(" pass\n") == 2
+    assert "added zero values were waived in " in done.stdout
+
+
+def test_many_failures_are_grouped_by_cause_on_one_screen():
+    faults = "if body: body.pop('id'), body.pop('model'), body.update({name: 1})"
+    done = conform("--command", scripted(faults), cases=["text", "tools"])
+    first, example, *others = done.stdout.splitlines()
+    assert first == "WRONG Drops `id`; Drops `model` (50 required, 5 advisory)"
+    assert example.endswith(': /id: expected "msg_01Fixture", got (absent)')
+    assert len(others) < 40 and "and 42 rarer causes, 37 of them in required cases" in others
+
+
+def test_verbose_shortens_nothing():
+    long = "body['content'][0]['text'] = 'x' * 5000; body['usage'] = {}"
+    noisy = "[print(n, 'y' * 500) for n in range(100)]; sys.exit(1)"
+    adapter = scripted(f"if name == {TWO!r}: {long}\nif name == {CALL!r}: {noisy}")
+    short, whole = (
+        conform("--command", adapter, *flag, cases=[TWO, CALL]).stdout for flag in ([], ["-v"])
+    )
+    assert "…" in short and " more\n" in short and "stdout: 0 y" not in short
+    assert "…" not in whole and "x" * 5000 in whole and whole.count("  /usage/") == 7
+    assert whole.count("y" * 500) == 100
+
+
+def test_every_report_says_what_was_waived_and_left_out(tmp_path):
+    options = "--command", LOSES_ID, "--ignore", "/id", "--ignore", "/unused", "--no-beta"
+    cases, files = [TWO, "fallback"], ("--junit", tmp_path / "r.xml", "--html", tmp_path / "r.html")
+    done = conform(*options, *files, cases=cases)
+    as_json = conform(*options, "--json", cases=cases).stdout
+    assert done.exit_code == 0
+    for said in done.stdout, as_json, *(path.read_text("utf-8") for path in files[1::2]):
+        assert "/id was ignored in 1 case" in said and "/unused was ignored in 0 cases" in said
+        assert "--no-beta left out 3 cases" in said
+    assert json.loads(as_json)["results"][0]["waived"] == ["/id"]
+
+
+def test_the_url_splits_reads_and_drops_the_connection():
+    reads = "b''.join(read.decode(errors='replace').encode() for read in reads_of_post())"
+    broken = f"if {reads} != case['sse'].encode(): answer = {{'error': 'garbled'}}"
+    cases = [HELLO, "unicode/multibyte", "transport/split-in-a-character"]
+    assert statuses(broken, cases=cases) == ["pass", "pass", "wrong"]
+    dropped = conform("--command", scripted("post({})"), cases=["transport/drop-in-text"])
+    assert "IncompleteRead" in dropped.stdout
+
+
+def test_an_adapter_that_never_calls_the_url_is_told_what_went_untested():
+    assert "never called base_url" in conform("--command", scripted(), cases=["transport"]).stdout
+
+
+def test_waiting_for_the_server_to_close_is_an_advisory_failure(monkeypatch):
+    monkeypatch.setattr("accumulator.conformance.delivery.HELD_SECONDS", 0.05)
+    held = "transport/held-open-after-message-stop"
+    code, results = report("--command", scripted("post({})"), cases=[held])
+    assert (code, results[held]["causes"]) == (0, ["Waits for the server to close"])
+
+
 def test_filters():
     filters = "--exclude", "*/hello", "--level", "required"
     _, results = report("--command", scripted(), *filters, cases=["text/", ADVISORY])
@@ -80,6 +143,12 @@ def test_filters():
         (["--command", "x", "--save", "here"], "--save needs --fuzz"),
         (["--command", "x", "--install"], "--install needs --peer"),
         (["--command", "x", "--json", "--html", "-"], "only one of"),
+        (["--command", "x", "--ignore", "usage"], "'usage' is no pointer"),
+        (["--command", "x", "--case", "compaction", "--no-beta"], "leave no case"),
+        (["--command", "x", "--model", "m"], "--model needs --gateway"),
+        (["--command", "x", "--gateway", "http://127.0.0.1:1"], "takes no --command"),
+        (["--gateway", "http://127.0.0.1:1"], "needs --upstream-port"),
+        (["--gateway", "127.0.0.1:1", "--upstream-port", "2"], "must look like http://"),
         (["--peer", "all", "--fuzz"], "one adapter at a time"),
         (["--peer", "litellm"], "accumulator conform --peer litellm --install"),
     ],
@@ -132,15 +201,15 @@ def test_junit(tmp_path):
 
 
 def test_what_an_adapter_says_stays_text(tmp_path):
-    adapter = scripted(f"answer = {{'error': {MARKUP!a}}}")
+    adapter = scripted(f"if name == {TWO!r}: answer = {{'error': {MARKUP!a}}}")
     files = "--html", tmp_path / "r.html", "--junit", tmp_path / "r.xml"
     done = conform("--command", adapter, "--peer", "accumulator", *files, cases=[TWO])
     assert r"<script>[red]\u001b[2J\u0000\ud800" in done.stdout
     assert "\x1b" not in done.output
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert "<script" not in page
+    assert page.count("<script") == 1  # The page's own.
     assert "&lt;script&gt;[red]" in page
-    assert page.count('<td class="wrong">') == page.count('<td class="pass">') == 1
+    assert page.count('<td class="wrong"') == page.count('<td class="pass"') == 1
     assert "<script>" in ElementTree.parse(tmp_path / "r.xml").find(".//failure").text
 
 

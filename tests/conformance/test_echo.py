@@ -3,7 +3,7 @@
 import pytest
 
 from accumulator.conformance import Case, load_case
-from accumulator.conformance.echo import judge_echo, why_not_echoed
+from accumulator.conformance.echo import NEXT_REPLY, judge_echo, why_not_echoed
 from tests.conformance.running import CUT, HELLO, TWO, conform, scripted, statuses
 from tests.support import message
 
@@ -35,6 +35,20 @@ def case(*content, **fields):
 def test_only_the_meaning_of_the_content_counts(content, sent, status):
     request = {"messages": [{"role": "assistant", "content": sent}]}
     assert judge_echo(case(*content), request).status == status
+
+
+@pytest.mark.parametrize(
+    ("turns", "status"),
+    [
+        ([[HI], NEXT_REPLY], "pass"),
+        ([[HI, {"type": "text", "text": NEXT_REPLY}]], "pass"),
+        (["Hi" + NEXT_REPLY], "pass"),
+        ([NEXT_REPLY], "wrong"),
+    ],
+)
+def test_a_framework_may_resume_a_paused_turn_but_must_keep_it(turns, status):
+    request = {"messages": [{"role": "assistant", "content": content} for content in turns]}
+    assert judge_echo(case(HI, stop_reason="pause_turn"), request).status == status
 
 
 def test_turns_that_need_not_return_as_they_came():

@@ -5,7 +5,7 @@ from accumulator.conformance import judge, load_case, load_cases
 from accumulator.conformance.fuzz import fuzz
 from accumulator.conformance.minimal import events_of, minimal
 from accumulator.conformance.results import Result
-from tests.conformance.running import report
+from tests.conformance.running import report, scripted
 
 
 def without_signatures(case):
@@ -23,7 +23,7 @@ def test_a_fault_is_found_once_and_shrunk():
 
 
 def test_a_failure_is_saved_as_a_case_that_this_library_passes(tmp_path):
-    refuses = """while read -r line; do echo '{"error": "no"}'; done"""
+    refuses = scripted("if name == 'fuzz': answer = {'error': 'no'}")
     code, results = report("--command", refuses, "--fuzz", "--examples", 5, "--save", tmp_path)
     assert code == 1
     assert [case.name for case in load_cases(tmp_path)] == list(results)

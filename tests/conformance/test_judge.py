@@ -7,6 +7,7 @@ import pytest
 
 from accumulator.conformance.cases import Accepted, Case
 from accumulator.conformance.judge import judge
+from accumulator.conformance.waivers import Waivers
 from tests.support import message
 
 TEXT = {"type": "text", "text": "Hi."}
@@ -108,6 +109,64 @@ def test_a_body_that_a_bad_ending_tolerates_must_still_be_right():
     )
 
 
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (message(call(q=1) | {"text": "", "citations": [], "is_error": False}, n=0), "pass"),
+        (message(call(q=1), stop_sequence="", container={"id": "", "skills": None}), "pass"),
+        (message(call(q=1), container={"id": "c"}), "wrong"),
+        (message(call(q=1), model=""), "wrong"),
+        (message(call(q=1), {}), "wrong"),
+        (message(call(q=1, page=0)), "wrong"),
+        (message(call(q=1, page=None)), "wrong"),
+        (message(call()), "wrong"),
+    ],
+)
+def test_only_zero_values_in_place_of_nothing_are_waived(body, status):
+    case, answer = expecting(message(call(q=1))), {"message": body}
+    assert judge(case, answer, Waivers(defaults=True)).status == status
+    assert judge(case, answer, Waivers(nulls=True)).status == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("pointer", "status"),
+    [
+        ("/content/0/input/a~1b", "pass"),
+        ("/content/*/input", "pass"),
+        ("/*/*/*/a~1b", "pass"),
+        ("/content/1", "wrong"),
+        ("/content/0/in", "wrong"),
+        ("/content/0/input/a~1b/c", "wrong"),
+    ],
+)
+def test_an_ignored_pointer_covers_its_place_and_all_below_it(pointer, status):
+    case, body = expecting(message(call(**{"a/b": 1}))), message(call(**{"a/b": 2}))
+    assert judge(case, {"message": body}, Waivers(ignored=(pointer,))).status == status
+
+
+def test_no_waiver_makes_a_cut_stream_whole():
+    everything = Waivers(defaults=True, ignored=("/*",))
+    assert judge(ending("incomplete"), {"message": message()}, everything).status == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("written", "status"),
+    [
+        ("2027-01-02T09:00:00.12Z", "pass"),
+        ("2027-01-02T10:00:00.1200000+01:00", "pass"),
+        ("2027-01-02T09:00:00Z", "wrong"),
+        ("2027-01-02T09:00:00.12", "wrong"),
+        (1798880400.12, "wrong"),
+    ],
+)
+def test_the_same_instant_may_be_written_another_way_but_not_in_a_tools_input(written, status):
+    instant = "2027-01-02T09:00:00.120000+00:00"
+    case = expecting(message(container={"expires_at": instant}))
+    assert judge(case, {"message": message(container={"expires_at": written})}).status == status
+    case = expecting(message(call(expires_at=instant)))
+    assert judge(case, {"message": message(call(expires_at=written))}).status == "wrong"
+
+
 def test_a_skip_keeps_its_reason():
     verdict = judge(ending("failed"), {"skip": "no beta"})
     assert (verdict.status, verdict.reason) == ("skip", "no beta")
@@ -120,7 +179,7 @@ def test_unused_keys_of_an_answer_may_be_null():
 
 @pytest.mark.parametrize(
     "answer",
-    [None, "error", [], {}, {"message": None}, {"message": "Hi."}, {"message": {}, "error": "x"}],
+    [None, "error", [], {}, {"message": "Hi."}, {"message": {}, "error": "x"}],
 )
 def test_an_answer_outside_the_protocol_never_passes(answer):
     assert judge(ending("failed"), answer).status == "crash"

@@ -1,13 +1,13 @@
 """The ready adapters. `.ci/peers` installs the two official SDKs for the slow tests."""
 
-import re
 import shutil
 
 import pytest
 
 from accumulator.conformance import load_case, load_cases
 from accumulator.conformance.peers import ADAPTERS, PEERS
-from accumulator.conformance.scoreboard import build
+from scoreboard.faults import faults_page, run_peers
+from scoreboard.scores import scores_page
 from tests.conformance.running import CALL, CUT, HELLO, report
 from tests.support import ROOT
 
@@ -38,7 +38,7 @@ def test_the_scoreboard_lists_every_peer_at_its_version():
     assert f"on the {len(load_cases())} [conformance cases]" in page, "run `make scoreboard`"
     for peer in PEERS.values():
         packages = ", ".join(f"{name} {number}" for name, number in peer.packages.items())
-        assert re.search(rf"\| {peer.title}(\\\*)? \| {packages}", page)
+        assert f"| {peer.title} | {packages}" in page
 
 
 @pytest.mark.slow
@@ -70,8 +70,9 @@ def test_fuzzing_finds_lost_data_in_the_python_sdk(tmp_path):
 def test_the_scoreboard_gives_one_stream_for_a_shared_fault():
     require("python-sdk")
     cases = map(load_case, [HELLO, CUT, "endings/cut-in-thinking"])
-    page = build(["accumulator", "python-sdk", "python-sdk-beta"], list(cases))
-    assert "| endings | 2/2 | **0/2** | **0/2** |" in page
+    runs, witnesses = run_peers(["accumulator", "python-sdk", "python-sdk-beta"], list(cases))
+    assert "| endings | 2/2 | **0/2** | **0/2** |" in scores_page(runs, [])
+    page = faults_page(runs, [], witnesses)
     assert page.count("```sse") == page.count("event: ") == 1
     assert "- Python SDK; Python SDK, beta: " in page
 
@@ -80,7 +81,7 @@ def test_the_scoreboard_gives_one_stream_for_a_shared_fault():
 def test_the_scoreboard_lists_a_cause_once():
     require("python-sdk")
     for names in ["compaction/encrypted-content", "compaction/summary"], ["unknown/usage-field"]:
-        assert build(["python-sdk"], list(map(load_case, names))).count("### Fault") == 1
+        assert len(run_peers(["python-sdk"], list(map(load_case, names)))[1]) == 1
 
 
 @pytest.mark.slow

@@ -15,6 +15,19 @@ DELTAS = [event["delta"] for event in EVENTS if event["type"] == "content_block_
 BLOCKS = [block for case in REQUIRED for block in case.message["content"]]
 
 
+def test_a_case_names_a_beta_if_only_the_beta_types_have_its_blocks_or_its_stop_reason():
+    only_beta = set().union(
+        *(
+            names_in(getattr(beta, f"Beta{alias}")) - names_in(getattr(types, alias))
+            for alias in ("ContentBlock", "StopReason")
+        )
+    )
+    for case in load_cases():
+        body = case.message or {"content": []}
+        used = {body.get("stop_reason"), *(block["type"] for block in body["content"])}
+        assert case.beta or not used & only_beta, case.name
+
+
 def names_in(annotation):
     """The values of a `Literal`, or the `type` of each model in a union."""
     if isinstance(annotation, str):

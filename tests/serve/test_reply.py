@@ -7,7 +7,7 @@ import pytest
 
 from accumulator import StreamError, accumulate
 from accumulator.serve import Reply
-from accumulator.serve.reply import Closing, Head
+from accumulator.serve.reply import Closing, Head, Pause
 from tests.support import end, error, message, sse, start, text
 
 EVENTS = [start(), *text(0, "Hel", "lo"), *end()]
@@ -23,6 +23,8 @@ def played(reply, is_streamed=True):
             return status, sent, action
         if isinstance(action, Head):
             status = action.status
+        elif isinstance(action, Pause):
+            sent += [action.seconds] * (action.seconds > 0)
         elif action:
             sent.append(action)
     raise AssertionError("the reply has no ending")
@@ -79,7 +81,7 @@ def test_unstreamed_faults():
     assert played(reply.cut(events=2, cleanly=True), False) == (None, [], Closing.HANG_UP)
     assert played(reply.cut(bytes=5), False) == (200, [b'{"id"'], Closing.HANG_UP)
     assert played(reply.fail(events=2), False)[0] == 529
-    assert next(reply.stall(events=2).actions(False)) == inf
+    assert next(reply.stall(events=2).actions(False)) == Pause(inf)
 
 
 def test_a_drip_goes_by_events_or_by_bytes():

@@ -1,8 +1,6 @@
-"""Run each adapter in turn, with progress, and show its results."""
+"""Run each adapter or the gateway in turn, with progress, and show its results."""
 
-import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,78 +10,53 @@ from rich.text import Text
 
 from accumulator.cli.common import Failure, read_bytes, tell, write_text
 from accumulator.cli.conform.options import Options
-from accumulator.conformance.adapter import TIMEOUT, Launch
+from accumulator.cli.conform.targets import targets
 from accumulator.conformance.cases import Case, load_cases, save_case
-from accumulator.conformance.peers import PEERS, own_launch
+from accumulator.conformance.gateway import gateway_checks
 from accumulator.conformance.reports.terminal import terminal_report
-from accumulator.conformance.results import Result, Run
+from accumulator.conformance.results import Result, Run, shortened
 from accumulator.conformance.selection import KnownFailures, select
-from accumulator.conformance.session import BrokenAdapter, Session, open_session
+from accumulator.conformance.session import Session, Untestable
 from accumulator.live import printable
 
 
-def run_adapters(options: Options) -> list[Run]:
-    cases = select(load_cases(*options.folders), options.patterns, options.excluded, options.level)
-    known = _read_known(options)
-    targets = [_own(command, options) for command in options.commands]
-    targets += [_peer(name, options) for name in options.peer_names]
-    for run, launch in targets:
+def run_targets(options: Options) -> list[Run]:
+    cases, beta_left_out = _chosen(options)
+    known, runs = _read_known(options), []
+    for run, opening in targets(options):
+        runs.append(run)
+        run.waivers, run.beta_left_out = options.waivers, beta_left_out
         try:
-            with _session(run, launch, options) as session:
+            with opening as session:
+                run.graded_by = session.graded_by
                 if options.fuzz:
                     _fuzz(run, session, options)
                 else:
                     _run_cases(run, session, cases, known)
+                run.has_used_http = session.has_used_http
+        except Untestable as error:
+            lines = str(error).split("\n")
+            said = "\n".join(lines if options.verbose else shortened(lines))
+            raise Failure(f"{run.name} cannot be tested: {said}") from error
         except KeyboardInterrupt:
             if run.results and not options.printed_reports:
                 _show(terminal_report(run, verbose=options.verbose, is_finished=False))
             raise
         if options.known_failures and options.update_known:
             _update_known(run, known, options.known_failures)
-        if not options.printed_reports and (run.results or not options.fuzz):
-            _show(terminal_report(run, verbose=options.verbose or options.fuzz))
-    return [run for run, _ in targets]
+        if not options.printed_reports and run.results:
+            _show(terminal_report(run, verbose=options.verbose))
+    return runs
 
 
-def _own(command: str, options: Options) -> tuple[Run, Launch]:
-    return Run(command, _invocation(["--command", command], options)), own_launch(command)
-
-
-def _peer(name: str, options: Options) -> tuple[Run, Launch]:
-    peer = PEERS[name]
-    if options.install and not peer.is_current():
-        tell(f"Installing {name} in {peer.folder}")
-        peer.install()
-    if not (versions := peer.versions()):
-        wanted = "all" if "all" in options.peers else name
-        raise Failure(
-            f"{name} is not installed in {peer.folder}. This installs it there:\n"
-            f"  accumulator conform --peer {wanted} --install"
-        )
-    return Run(name, _invocation(["--peer", name], options), versions), peer.launch()
-
-
-def _invocation(words: list[str], options: Options) -> str:
-    """The options that a repeat of one case needs."""
-    for folder in [options.save] if options.fuzz else options.folders:
-        words += ["--cases", str(folder)]
-    words += ["--waive-nulls"] * options.waive_nulls
-    words += ["--timeout", f"{options.timeout:g}"] * (options.timeout != TIMEOUT)
-    return shlex.join(["accumulator", "conform", *words])
-
-
-@contextmanager
-def _session(run: Run, launch: Launch, options: Options) -> Iterator[Session]:
-    try:
-        with open_session(
-            launch, timeout=options.timeout, waive_nulls=options.waive_nulls
-        ) as session:
-            run.is_echoed = session.is_echoed
-            if session.warning:
-                tell(f"Warning: {run.name}: {session.warning}")
-            yield session
-    except BrokenAdapter as error:
-        raise Failure(f"{run.name} does not work as an adapter: {error}") from error
+def _chosen(options: Options) -> tuple[list[Case], int]:
+    """The cases to run, and how many more there would be without --no-beta."""
+    cases = load_cases(*options.folders)
+    if options.gateway:
+        cases = gateway_checks(cases, are_bundled=not options.folders)
+    cases = select(cases, options.patterns, options.excluded, options.level)
+    chosen = select(cases, no_beta=options.no_beta)
+    return chosen, len(cases) - len(chosen)
 
 
 def _run_cases(run: Run, session: Session, cases: list[Case], known: KnownFailures) -> None:
@@ -106,6 +79,7 @@ def _fuzz(run: Run, session: Session, options: Options) -> None:
         def attempt(case: Case) -> Result:
             progress.advance(task)
             outcomes.append((result := session.run(case)).status)
+            run.fuzzed += result.status != "skip"
             return result
 
         level = options.level or "required"

@@ -8,7 +8,7 @@ from typing import Any
 from accumulator.cli.common import say, say_json
 from accumulator.equivalence.redaction import Redactor
 from accumulator.serve import Reply, Request
-from accumulator.serve.reply import Closing, Head
+from accumulator.serve.reply import Closing, Head, Pause
 
 _SHOWN_HEADERS = ("anthropic-version", "anthropic-beta", "user-agent")  # None holds a key.
 
@@ -49,5 +49,7 @@ def request_line(request: Request, redactor: Redactor) -> str:
 
 def _status(reply: Reply, is_streamed: bool) -> int | None:
     """What the client gets: unstreamed, a disruption is an error or no answer."""
-    actions = takewhile(lambda one: one not in (Closing.HANG_UP, inf), reply.actions(is_streamed))
+    actions = takewhile(
+        lambda one: one not in (Closing.HANG_UP, Pause(inf)), reply.actions(is_streamed)
+    )
     return next((action.status for action in actions if isinstance(action, Head)), None)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from accumulator.conformance.causes import causes_of, heading
 from accumulator.conformance.results import OUTCOMES, Result, Run
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -24,8 +25,11 @@ def _adapter(run: Run) -> dict[str, Any]:
     return {
         "name": run.name,
         "versions": run.versions,
-        "graded_by": "echo" if run.is_echoed else "body",
+        "graded_by": run.graded_by,
         "passed": run.has_passed,
+        "waived": run.waived(),
+        "beta_left_out": run.beta_left_out,
+        "notes": run.notes(),
     } | {level: {name: found[name] for name in OUTCOMES} for level, found in counts.items()}
 
 
@@ -38,12 +42,17 @@ def _result(run: Run, result: Result) -> dict[str, Any]:
         "only_added_nulls": result.verdict.only_added_nulls,
         "known": result.is_known,
     }
+    if run.graded_by == "gateway":
+        entry["checks"] = result.case.checks
+    if result.verdict.waived:
+        entry["waived"] = [found.pointer for found in result.verdict.waived]
     if result.status != "pass":
         entry["reason"] = result.verdict.reason
     if result.has_failed:
         differences = json.dumps([found.to_json() for found in result.verdict.differences])
         entry |= {
             "rule": result.case.rule,
+            "causes": list(map(heading, causes_of(result))),
             # An adapter may have sent NaN, which would make the report no JSON.
             "differences": json.loads(differences, parse_constant=str),
             "repeat": run.repeat(result),
@@ -56,6 +65,10 @@ def junit_report(runs: Sequence[Run]) -> str:
     root = ElementTree.Element("testsuites")
     for run in runs:
         suite = ElementTree.SubElement(root, "testsuite", name=run.name)
+        if notes := run.notes():
+            properties = ElementTree.SubElement(suite, "properties")
+            for note in notes:
+                ElementTree.SubElement(properties, "property", name="note", value=note)
         suite.extend([_test_case(run, result) for result in run.results])
         suite.set("tests", str(len(run.results)))
         for total, tag in ("failures", "failure"), ("errors", "error"), ("skipped", "skipped"):

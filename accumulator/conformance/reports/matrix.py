@@ -1,99 +1,115 @@
-"""One HTML page of cases by adapters. It loads nothing and runs no script."""
+"""One HTML page of cases by adapters. It loads nothing, and its script only filters and copies."""
 
+import json
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from html import escape
+from importlib.resources import files
 from itertools import groupby
+from string import Template
 
 from accumulator.conformance.cases import Case
-from accumulator.conformance.results import ECHO_NOTE, OUTCOMES, Result, Run
+from accumulator.conformance.gateway.checks import RequestCheck
+from accumulator.conformance.results import OUTCOMES, Result, Run
 
-_HEAD = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Messages stream conformance</title>
-<style>
-:root { color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif }
-body { margin: 1.5rem }
-table { border-collapse: collapse; margin: 1rem 0 }
-th, td { border: 1px solid #8884; padding: .2rem .6rem; text-align: center }
-th[scope=row], th[scope=rowgroup], caption { text-align: left }
-th[scope=row], small { font-weight: normal }
-th[scope=rowgroup] { background: #8882 }
-thead { position: sticky; top: 0; background: Canvas }
-caption { font-weight: bold; padding: .3rem 0 }
-small { opacity: .75 }
-button { all: unset; cursor: pointer; text-decoration: underline dotted }
-button:focus-visible { outline: 2px solid }
-[popover] { width: min(60rem, 90vw); max-height: 80vh; padding: 0 1rem; text-align: left;
-  border: 1px solid #888; font-weight: normal }
-::backdrop { background: #0006 }
-pre { white-space: pre-wrap; overflow-wrap: anywhere }
-.pass { background: #2a53 } .nulls { background: #db24 }
-.wrong { background: #e335 } .crash { background: #a3e5 } .skip { color: #888 }
-body:has(#hide:checked) tr.clean { display: none }
-</style>
-<h1>Messages stream conformance</h1>"""
+_AFTERWARDS = {
+    "drops": "Then the connection drops.",
+    "stays-open": "Then the connection stays open.",
+}
 
 
 def html_report(runs: Sequence[Run]) -> str:
-    page = "\n".join([_HEAD, *_totals(runs), *_matrix(runs), "</html>\n"])
+    html, style, script = (
+        (files(__package__) / f"matrix.{suffix}").read_text("utf-8")
+        for suffix in ("html", "css", "js")
+    )
+    page = Template(html).substitute(
+        style=style,
+        script=script,
+        script_hash=b64encode(sha256(script.encode()).digest()).decode(),
+        summaries="\n".join(map(_summary, runs)),
+        adapters="".join(f'<option value="{n}">{_text(run.name)}' for n, run in enumerate(runs)),
+        heads="".join(f'<th scope="col">{_text(run.name)}' for run in runs),
+        rows="\n".join(_rows(runs)),
+    )
     return page.encode(errors="backslashreplace").decode()  # An answer may hold half a pair.
 
 
-def _totals(runs: Sequence[Run]) -> Iterator[str]:
-    yield "<table><caption>Required cases, with advisory ones in brackets</caption><tr><td>"
-    yield from (f'<th scope="col" class="{name}">{label}' for name, label in OUTCOMES.items())
-    for run in runs:
-        required, advisory = run.counts("required"), run.counts("advisory")
-        yield f'<tr><th scope="row">{_name(run)} <small>{escape(run.packages)}</small>'
-        yield from (f"<td>{required[name]} <small>({advisory[name]})</small>" for name in OUTCOMES)
-    yield "</table>"
-    if any(run.is_echoed for run in runs):
-        yield f"<p>* A framework, {ECHO_NOTE}.</p>"
-
-
-def _matrix(runs: Sequence[Run]) -> Iterator[str]:
-    yield "<p>Choose a case to see its stream, or a failure to see the difference."
-    yield '<label><input type="checkbox" id="hide"> Hide the cases that none fails</label></p>'
-    yield '<table><thead><tr><th scope="col">Case'
-    yield from (f'<th scope="col">{_name(run)}' for run in runs)
-    yield "</thead>"
-    rows = enumerate(zip(*(run.results for run in runs), strict=True))
-    for subject, group in groupby(rows, key=lambda row: row[1][0].case.subject):
-        yield f'<tbody><tr><th scope="rowgroup" colspan="{len(runs) + 1}">{escape(subject)}'
-        for row, results in group:
-            is_clean = not any(result.has_failed for result in results)
-            yield '<tr class="clean">' if is_clean else "<tr>"
-            yield _case_cell(results[0].case, f"c{row}")
-            for column, (run, result) in enumerate(zip(runs, results, strict=True)):
-                yield _result_cell(run, result, f"c{row}-{column}")
-    yield "</table>"
-
-
-def _name(run: Run) -> str:
-    return escape(run.name) + "*" * run.is_echoed
-
-
-def _case_cell(case: Case, key: str) -> str:
-    lines = [case.about, f"Rule: {case.rule}", f"Evidence: {case.evidence}", "", case.sse]
-    opener = _popover(key, case.name.rpartition("/")[2], case.name, lines)
-    return f'<th scope="row">{opener}' + " <small>advisory</small>" * (case.level == "advisory")
-
-
-def _result_cell(run: Run, result: Result, key: str) -> str:
-    label: str = result.outcome
-    if result.status != "pass":
-        lines = [*result.explanation(), "", run.repeat(result)]
-        label += " (known)" * result.is_known
-        label = _popover(key, label, f"{run.name}: {result.case.name}", lines)
-    return f'<td class="{result.outcome}">{label}'
-
-
-def _popover(key: str, label: str, title: str, lines: list[str]) -> str:
-    text = escape("\n".join(lines))
+def _summary(run: Run) -> str:
+    totals = [
+        f"{level}: "
+        + ", ".join(f"{counts[name]} {OUTCOMES[name]}" for name in OUTCOMES if counts[name])
+        for level in ("required", "advisory")
+        if (counts := run.counts(level))
+    ]
+    lines = filter(None, [run.packages, *totals, *run.notes()])
     return (
-        f'<button popovertarget="{key}">{escape(label)}</button>'
-        f'<div popover id="{key}"><h3>{escape(title)}</h3><pre>{text}</pre></div>'
+        f'<section class="summary {"passed" if run.has_passed else "failed"}">'
+        f"<h2>{_text(run.name)}</h2><strong>{run.conclusion}</strong>"
+        f"<ul>{''.join(f'<li>{_text(line)}' for line in lines)}</ul></section>"
     )
+
+
+def _rows(runs: Sequence[Run]) -> Iterator[str]:
+    rows = zip(*(run.results for run in runs), strict=True)
+    for subject, group in groupby(rows, key=lambda results: results[0].case.subject):
+        yield f'<tbody><tr class="subject"><th colspan="{len(runs) + 1}">{_text(subject)}'
+        for results in group:
+            case = results[0].case
+            label = _text(case.name) + " <small>advisory</small>" * (case.level == "advisory")
+            yield f'<tr data-level="{case.level}" data-case="{_text(case.name)}"><th scope="row">'
+            yield f"<button>{label}</button><template>{''.join(_of_case(case))}</template>"
+            yield from map(_cell, runs, results)
+    yield "</tbody>"
+
+
+def _of_case(case: Case) -> Iterator[str]:
+    """The part of the panel that all adapters share."""
+    lines = [case.about, case.rule and f"Rule: {case.rule}"]
+    lines += [case.evidence and f"Evidence ({case.level}): {case.evidence}"]
+    lines += [case.beta and f"Beta header: {case.beta}"]
+    yield _part("The case", "\n".join(filter(None, lines)))
+    if isinstance(case, RequestCheck):
+        yield _part("The request", _json(case.request))
+        return
+    yield _part("The stream", case.sse)
+    if case.needs_http:
+        splits = f"A new read begins at each of these bytes: {', '.join(map(str, case.splits))}."
+        lines = [splits * bool(case.splits), _AFTERWARDS.get(case.connection, "")]
+        yield _part("How it arrives", " ".join(lines).strip())
+    for accepted in case.accepted:
+        answer = "an error" if accepted.message is None else _json(accepted.message)
+        yield _part(f"Also accepted. {accepted.why}" if accepted.why else "Expected", answer)
+
+
+def _cell(run: Run, result: Result) -> str:
+    state = "known" if result.has_failed and result.is_known else "new" * result.has_failed
+    label = {"known": "known"}.get(state, result.outcome)
+    opening = f'<td class="{label}" data-failure="{state}" data-adapter="{_text(run.name)}">'
+    if result.status == "pass" and not result.verdict.waived:
+        return f"{opening}<span>pass</span>"
+    parts = []
+    if result.status != "pass":
+        title = OUTCOMES[result.outcome].capitalize() + ", a known failure" * (state == "known")
+        parts.append(_part(title, "\n".join(result.details(whole=True))))
+    if waived := result.verdict.waived:
+        parts.append(_part("Waived", "\n".join(found.pointer for found in waived)))
+    parts.append(_part("To repeat it", run.repeat(result)))
+    if result.verdict.body is not None:
+        parts.append(_part("What came", _json(result.verdict.body)))
+    label = "waived" if result.status == "pass" else label
+    return f"{opening}<button>{label}</button><template>{''.join(parts)}</template>"
+
+
+def _part(title: str, text: str) -> str:
+    return f"<section><h3>{_text(title)}</h3><pre><code>{_text(text)}</code></pre></section>"
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _text(text: str) -> str:
+    """A browser would turn a bare CR into a line feed, and some cases are about line ends."""
+    return escape(text).replace("\r", "&#13;")

@@ -1,0 +1,79 @@
+"""What the options name for testing: adapters, peers or a gateway."""
+
+import os
+import shlex
+from contextlib import AbstractContextManager
+
+from accumulator.cli.common import Failure, tell
+from accumulator.cli.conform.options import Options
+from accumulator.conformance.adapter import TIMEOUT
+from accumulator.conformance.gateway import MODEL, Gateway, open_gateway
+from accumulator.conformance.peers import PEERS, own_launch
+from accumulator.conformance.results import Run
+from accumulator.conformance.session import Session, open_adapter
+from accumulator.equivalence.redaction import REDACTED
+from accumulator.serve.request import api_root
+
+Target = tuple[Run, AbstractContextManager[Session]]  # Nothing starts until that is entered.
+
+
+def targets(options: Options) -> list[Target]:
+    if options.gateway is not None and options.upstream_port:
+        return [_gateway(options.gateway, options.upstream_port, options)]
+    commands = [_own(command, options) for command in options.commands]
+    return commands + [_peer(name, options) for name in options.peer_names]
+
+
+def _own(command: str, options: Options) -> Target:
+    opening = open_adapter(own_launch(command), timeout=options.timeout, waivers=options.waivers)
+    return Run(command, _invocation(["--command", command], options)), opening
+
+
+def _peer(name: str, options: Options) -> Target:
+    peer = PEERS[name]
+    if options.install and not peer.is_current():
+        tell(f"Installing {name} in {peer.folder}")
+        peer.install()
+    if not (versions := peer.versions()):
+        wanted = "all" if "all" in options.peers else name
+        raise Failure(
+            f"{name} is not installed in {peer.folder}. This installs it there:\n"
+            f"  accumulator conform --peer {wanted} --install"
+        )
+    opening = open_adapter(peer.launch(), timeout=options.timeout, waivers=options.waivers)
+    return Run(name, _invocation(["--peer", name], options), versions), opening
+
+
+def _gateway(url: str, port: int, options: Options) -> Target:
+    headers = {name.lower(): value for name, value in options.headers.items()}
+    try:
+        gateway = Gateway(api_root(url), port, options.model, _key_headers(options) | headers)
+    except ValueError as error:
+        raise Failure(f"--gateway: {error}") from error
+    name = gateway.redactor().value(gateway.url)
+    words = ["--gateway", name, "--upstream-port", str(port)]
+    words += ["--model", options.model] * (options.model != MODEL)
+    words += ["--api-key-env", options.api_key_env] if options.api_key_env else []
+    words += [word for header in headers for word in ("--header", f"{header}: {REDACTED}")]
+    opening = open_gateway(gateway, timeout=options.timeout, waivers=options.waivers)
+    return Run(name, _invocation(words, options)), opening
+
+
+def _key_headers(options: Options) -> dict[str, str]:
+    """Some gateways read one header, and some the other."""
+    if options.api_key_env is None:
+        return {}
+    key = os.environ.get(options.api_key_env, "").strip()
+    if not (key and key.isascii() and key.isprintable()):  # What was typed may be the key itself.
+        raise Failure("--api-key-env takes the name of a variable that holds a key, in ASCII")
+    return {"x-api-key": key, "authorization": f"Bearer {key}"}
+
+
+def _invocation(words: list[str], options: Options) -> str:
+    """The options that a repeat of one case needs."""
+    for folder in [options.save] if options.fuzz else options.folders:
+        words += ["--cases", str(folder)]
+    words += ["--waive-nulls"] * options.waive_nulls + ["--waive-defaults"] * options.waive_defaults
+    words += [word for pointer in options.ignored for word in ("--ignore", pointer)]
+    words += ["--timeout", f"{options.timeout:g}"] * (options.timeout != TIMEOUT)
+    return shlex.join(["accumulator", "conform", *words])
