@@ -6,12 +6,14 @@ from typing import Any
 import click
 
 from accumulator import Finding, check
+from accumulator.cli.choosing import responses_in
 from accumulator.cli.common import (
     FOUND_FAULT,
     WRONG_CALL,
     Failure,
     json_option,
     limit_options,
+    message_option,
     say,
     say_json,
     source_of,
@@ -21,13 +23,17 @@ from accumulator.cli.common import (
 @click.command("check")
 @click.argument("files", nargs=-1)
 @click.option("--all", "is_log", is_flag=True, help="Allow several messages in a file.")
+@message_option
 @json_option
 @limit_options
-def command(files: tuple[str, ...], is_log: bool, as_json: bool, **limits: int) -> None:
+def command(
+    files: tuple[str, ...], is_log: bool, message: int | None, as_json: bool, **limits: int
+) -> None:
     """Name each deviation and fault of a stream.
 
-    Each comes with its place and what to mend. The default is standard input. Exits 1 if
-    anything is found, and 2 if a file cannot be read.
+    Each comes with its place and what to mend. Of a cassette, a HAR file or a log of Claude
+    Code, each response is checked. The default is standard input. Exits 1 if anything is
+    found, and 2 if a file cannot be read.
 
     \b
     Example:
@@ -37,7 +43,8 @@ def command(files: tuple[str, ...], is_log: bool, as_json: bool, **limits: int) 
     exit_code = 0
     for file in files or ("-",):
         try:
-            findings = check(source_of(file), log=is_log, **limits)
+            source = responses_in(file, message, limits) if message else source_of(file)
+            findings = check(source, log=is_log and not message, **limits)
         except OSError as error:  # The other files are still worth checking.
             Failure(f"{file}: {error.strerror}").show()
             reports.append({"file": file, "error": error.strerror})

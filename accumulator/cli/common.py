@@ -30,7 +30,8 @@ class Failure(click.ClickException):
 
 
 def stream_failure(error: StreamError) -> Failure:
-    return Failure(f"{error.code}: {error}", _ENDINGS[type(error)])
+    exit_code = next(code for ending, code in _ENDINGS.items() if isinstance(error, ending))
+    return Failure(f"{error.code}: {error}", exit_code)
 
 
 def source_of(file: str) -> Path | IO[bytes]:
@@ -44,8 +45,12 @@ def read_bytes(file: str) -> bytes:
 
 def read_json(file: str, checked: Callable[[Any], Any] = lambda value: value) -> Any:
     """The JSON value in a file argument. `checked` may refuse it with a ValueError."""
+    return parsed_json(file, read_bytes(file), checked)
+
+
+def parsed_json(file: str, data: bytes, checked: Callable[[Any], Any] = lambda value: value) -> Any:
     try:
-        return checked(parse_document(read_bytes(file)))
+        return checked(parse_document(data))
     except ValueError as error:
         raise Failure(f"{file}: {error}") from error
 
@@ -76,6 +81,12 @@ def tell(text: str) -> None:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+message_option = click.option(
+    "--message",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Take only this response of a file that holds several; the first is 1.",
+)
 
 
 def header_option(help_text: str) -> Callable[[F], F]:

@@ -8,13 +8,16 @@ from typing import Any
 
 import click
 import msgspec
+from msgspec.structs import replace
 
+from accumulator.captures import SavedResponse
+from accumulator.cli.choosing import one_response, without_secrets
 from accumulator.cli.common import (
     Failure,
     json_option,
     limit_options,
+    message_option,
     say_json,
-    source_of,
     stream_failure,
     write_text,
 )
@@ -29,9 +32,10 @@ from accumulator.reading.reader import Reader
 @click.command("explain")
 @click.argument("file", default="-")
 @click.option("--html", "out", metavar="PAGE", help="Write a page to step through in a browser.")
+@message_option
 @json_option
 @limit_options
-def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
+def command(file: str, out: str | None, message: int | None, as_json: bool, **limits: int) -> None:
     """Show what each event of a stream changed, and by which rule.
 
     The default is standard input. A faulty stream is explained up to its fault, and then
@@ -46,7 +50,7 @@ def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
     if out and "-" not in (file, out) and Path(out).exists() and Path(out).samefile(file):
         raise Failure(f"{out}: the page would overwrite the stream")
     gc.set_threshold(100_000)  # A record only grows; to search it for cycles doubles the time.
-    record = trace(source_of(file), Reader(strict=False, **limits))
+    record = _trace(one_response(file, message, limits), Reader(strict=False, **limits))
     if out is not None:
         write_text(out, page(record, "standard input" if file == "-" else Path(file).name))
     if as_json:
@@ -55,6 +59,22 @@ def command(file: str, out: str | None, as_json: bool, **limits: int) -> None:
         _print(record)
     if record.error:
         raise stream_failure(record.error)
+
+
+def _trace(response: SavedResponse | bytes, reader: Reader) -> Trace:
+    if isinstance(response, bytes):
+        return trace(response, reader)
+    # Each step's text is found by its line in the response, and then gets the file's line.
+    own_lines = range(1, len(response.content) + 2)
+    record = trace([replace(without_secrets(response), lines=own_lines, fault=None)], reader)
+    for step in record.steps:
+        step.line = step.line and (response.file_line(step.line) or None)
+        step.findings = [found._replace(line=step.line) for found in step.findings]
+    if record.error:
+        record.error.line = record.steps[-1].line
+    if response.fault:
+        record.error = response.placed(response.fault)
+    return record
 
 
 def _print(record: Trace) -> None:

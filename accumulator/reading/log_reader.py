@@ -1,94 +1,227 @@
-"""A log of many messages, in which those of Claude Code's sub-agents may interleave."""
+"""Input that holds many messages. One that goes wrong does not keep the others from being read."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
-from typing import Any, cast
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
 
+import msgspec
+
+from accumulator.captures import SavedResponse
 from accumulator.fold.effects import Effect
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.grammar import kind_of
-from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Message
 from accumulator.reading.reader import Reader
-from accumulator.sources import End
+from accumulator.sources import End, Source, read
+from accumulator.wire.document import OPENING_EVENTS
 
-# These begin the next message, or show that it went wrong. Any other event trails the last one.
-_OPENERS = ("message_start", "content_block_start", "content_block_delta", "error")
+if TYPE_CHECKING:
+    from accumulator.captures.claude_code import LoggedReply
+    from accumulator.captures.exchanges import Exchanges
+
+
+class Outcome(msgspec.Struct, gc=False):
+    """What became of one message. If it has a fault, `message` is that fault's `partial`."""
+
+    number: int  # From 1; or 0, for a fault outside any message.
+    message: Message
+    fault: StreamError | None = None
+    invalid_inputs: dict[int, str] = {}
+    origin: "SavedResponse | LoggedReply | None" = None  # Where it is of a capture.
 
 
 class LogReader(Reader):
-    """Keeps an accumulator for each open message. `accumulator` is that of the latest event."""
+    """Begins a new accumulator for each message."""
 
     is_log = True
     event_number = 0  # Events are numbered through the whole log.
-    _whole: MessageAccumulator | None = None  # That of the message which has just ended.
+    count = 0  # Of the messages that have begun.
+    # Gets what each event changed; `self.event` is None where a message ends without one.
+    on_effects: Callable[[list[Effect]], object] | None = None
+
+    _is_in_message = False
+    _is_skipping = False  # What is left of a message that went wrong.
 
     @cached_property
-    def _open(self) -> dict[str, MessageAccumulator]:
-        return {}
+    def _ready(self) -> list[Outcome]:
+        return []
 
-    def messages(self, piece: Any) -> Iterator[Message]:
-        """The messages that this piece ends. After an `End`, those that were still open too."""
-        for _ in self.watch(piece):
-            if whole := self._whole:
-                yield cast(Message, whole.snapshot())
+    @property
+    def why_empty(self) -> str:
+        """For input that gave neither a message nor a fault."""
+        return self.exchanges.why_empty if self.exchanges else "the log holds no reply of a model"
 
-    def watch(self, piece: Any) -> Iterator[list[Effect]]:
-        """Where a message ends without an event of its own, `self.event` is None."""
+    def outcomes(self, source: Source) -> Iterator[Outcome]:
+        """Each as soon as it is known. A fault that leaves no way to go on is the last."""
+        yield from self.logged_outcomes(source)
+        for saved in self.exchanges.responses if self.exchanges else ():
+            yield outcome_of(saved, self.another())
+
+    def logged_outcomes(self, source: Source) -> Iterator[Outcome]:
+        """Like `outcomes`, but the responses of a cassette or HAR file are left in `exchanges`."""
         try:
-            for event in self._events(piece):
-                kind, current = kind_of(event), self._open.get(self._agent)
-                if current and kind == "message_start" and current.stage == "stopped":
-                    yield self._close(self._open.pop(self._agent))  # It lacked only message_stop.
-                    current = None
-                self.event_number += 1
-                if current or kind in _OPENERS:
-                    self.accumulator = self._open[self._agent] = current or self._new_accumulator()
-                elif self.accumulator.stage != "ended":
-                    continue
-                self.event, self._whole = event, None
-                effects = self._numbered(partial(self.accumulator.step, event))
-                if self.accumulator.stage == "ended" and self._agent in self._open:
-                    del self._open[self._agent]
-                    self._numbered(self.accumulator.close)
-                    self._whole = self.accumulator
-                yield effects
-            if isinstance(piece, End):
-                yield from self._unended()
+            yield from read(source, self, self._outcomes_of)
         except StreamError as error:
-            self._fail(error)
+            self._give_up(error)
+            yield from self._ready
 
-    def _unended(self) -> Iterator[list[Effect]]:
-        # The complete ones first, so that a cut-off neighbour does not hold them back.
-        for current in sorted(self._open.values(), key=lambda one: one.stage != "stopped"):
-            yield self._close(current)
-        if self.accumulator.stage == "waiting":
-            raise IncompleteStream("the log ended before its first message")
-        if not self._open and self.decoder.ended_inside_event:
-            raise IncompleteStream("the log ended inside an event after its last whole message")
-        if self.clues.end and self.clues.end.cause:
-            raise IncompleteStream("the log was cut after its last whole message")
+    def _outcomes_of(self, piece: Any) -> Iterator[Outcome]:
+        ready = self._ready
+        for event in self._events(piece):
+            if self.claude_code and not isinstance(event, dict):
+                self._take_reply(event)
+            else:
+                self._take(event)
+            if ready:
+                yield from ready
+                ready.clear()
+        if isinstance(piece, End):
+            self._take_end(piece)
+        yield from ready
+        ready.clear()
 
-    def _close(self, accumulator: MessageAccumulator) -> list[Effect]:
-        self.event, self.accumulator = None, accumulator
-        effects = self._numbered(accumulator.close)
-        self._whole = accumulator
-        return effects
-
-    def _numbered(self, fold: Callable[[], list[Effect]]) -> list[Effect]:
-        """Each accumulator counts its own events, so what it finds gets its place in the log."""
+    def _take(self, event: Any) -> None:
+        kind = kind_of(event)
+        if kind == "message_start" and self._is_in_message and self.accumulator.stage == "stopped":
+            self._conclude()  # It lacked only message_stop.
+        self.event_number += 1
+        if not self._is_in_message:
+            if kind == "message_start" or (kind in OPENING_EVENTS and not self._is_skipping):
+                self._begin()
+            elif self._is_skipping or self.accumulator.stage != "ended":
+                return
         try:
-            return fold()
+            self._step(event)
         except StreamError as error:
             error.event_number = self.event_number
-            raise
+            self._give_up(error)
+            if error.code == "second_message":
+                self.event_number -= 1
+                self._take(event)
+        else:
+            if self._is_in_message and self.accumulator.stage == "ended":
+                self._conclude()
+
+    def _take_reply(self, reply: "LoggedReply") -> None:
+        if self._is_in_message:
+            self._conclude()
+        if reply.lines:
+            self._begin()
+        try:
+            if reply.body:  # Nobody looks on, since no server is to blame for Claude Code's lines.
+                self._line, self.event_number = reply.lines[0], self.event_number + 1
+                self.accumulator.feed({"type": "message_start", "message": reply.body})
+            elif reply.events:
+                for self._line, event in zip(reply.lines, reply.events, strict=True):
+                    self.event_number += 1
+                    self._step(event)
+            if reply.fault:
+                raise reply.fault
+        except StreamError as error:
+            error.event_number = self.event_number
+            self._give_up(error)
+        else:
+            if reply.body:
+                self._succeed({})
+            else:
+                self._conclude()
+        self._ready[-1].origin, self._line = reply, 0
+
+    def _take_end(self, end: End) -> None:
+        if self._is_in_message:
+            self._conclude()
+        elif self.exchanges or (self._is_skipping and not self.claude_code):
+            return
+        elif end.cause or (self._opener and self._opener.is_cut):
+            raise IncompleteStream("the log was cut outside any message")
+        elif self.claude_code:
+            is_begun = self.count or self.claude_code.has_conversation
+            if not (is_begun or self.decoder.ended_inside_event):
+                raise IncompleteStream("the log ended before its first message")
+        elif not self.count:
+            raise IncompleteStream("the log ended before its first message")
+        elif self.decoder.ended_inside_event:
+            raise IncompleteStream("the log ended inside an event after its last whole message")
+
+    def _begin(self) -> None:
+        self.accumulator, self.count = self._new_accumulator(), self.count + 1
+        self._is_in_message, self._is_skipping = True, False
+
+    def _step(self, event: Any) -> None:
+        accumulator = self.accumulator
+        if not self.on_effects:
+            accumulator.feed(event)
+            return
+        self.event = event
+        try:
+            self.on_effects(accumulator.step(event))
         finally:
-            if found := self.accumulator.deviations:
-                place: Any = {"event_number": self.event_number, "line": self.decoder.line or None}
-                self.deviations += [deviation._replace(**place) for deviation in found]
-                found.clear()
+            self._take_deviations()
+
+    def _conclude(self) -> None:
+        accumulator = self.accumulator
+        try:
+            has_ended, effects = accumulator.stage == "ended", accumulator.close()
+        except StreamError as error:
+            error.event_number = self.event_number
+            self._give_up(error)
+            return
+        if not self.on_effects:
+            self.deviations.clear()  # Nobody asks for them, and a log may be endless.
+        elif not has_ended:
+            self.event = None
+            self.on_effects(effects)
+            self._take_deviations()
+        self._succeed(accumulator.invalid_inputs)
+
+    def _succeed(self, invalid_inputs: dict[int, str]) -> None:
+        message: Any = self.accumulator.snapshot()
+        self._ready.append(Outcome(self.count, message, None, invalid_inputs))
+        self._is_in_message = False
+        if self._opener:
+            self._opener.allowance.renew()
+
+    def _take_deviations(self) -> None:
+        """Each accumulator counts its own events, so what it finds gets its place in the log."""
+        if found := self.accumulator.deviations:
+            place: Any = {"event_number": self.event_number, "line": self.line}
+            self.deviations += [deviation._replace(**place) for deviation in found]
+            found.clear()
+
+    def _give_up(self, error: StreamError) -> None:
+        """End the message in hand, if there is one, with this fault."""
+        number = self.count if self._is_in_message else 0
+        if self._is_in_message:
+            error.partial = error.partial or self.accumulator.snapshot()
+        else:
+            self.accumulator, error.partial = self._new_accumulator(), None
+        if self._is_in_message or not self.count:
+            error = self._explained(error)
+        error.line = error.line or self.line
+        error.__cause__ = self.clues.end.cause if self.clues.end else None
+        self._ready.append(Outcome(number, cast(Message, error.partial), error))
+        self._is_in_message, self._is_skipping = False, True
 
     def _on_fault(self, code: str, detail: str) -> None:
-        if self.accumulator.stage == "ended":  # Junk between messages may have been one.
-            self.accumulator = self._new_accumulator()
-        raise InvalidStream(code, detail)
+        self._spoil(InvalidStream(code, detail))  # Junk between messages may have been one.
+
+    def _spoil(self, fault: StreamError) -> None:
+        if self.claude_code:
+            super()._spoil(fault)
+        elif not self._is_skipping:
+            fault.event_number = self.event_number + 1
+            self._give_up(fault)
+
+    def _of_exchanges(self, exchanges: "Exchanges") -> Iterable[Any]:
+        return ()
+
+    def _of_replies(self, replies: "Iterable[LoggedReply]") -> Iterable[Any]:
+        return replies
+
+
+def outcome_of(saved: SavedResponse, reader: Reader) -> Outcome:
+    try:
+        message = reader.read([saved])
+    except StreamError as error:
+        return Outcome(saved.number, cast(Message, error.partial), error, origin=saved)
+    return Outcome(saved.number, message, None, reader.accumulator.invalid_inputs, saved)

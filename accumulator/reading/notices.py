@@ -77,8 +77,10 @@ class Notices:
 
     def finish(self) -> list[Deviation]:
         reader = self._reader
-        if reader.clues.is_unstreamed and not reader.is_log:
-            self._note(Deviation("not_streamed", 1, "the input is an unstreamed body", 1))
+        was_asked = not reader.saved or (reader.saved.request or {}).get("stream")
+        if reader.clues.is_unstreamed and was_asked and not reader.is_log:
+            line = reader.line if reader.saved else 1
+            self._note(Deviation("not_streamed", 1, "the input is an unstreamed body", line))
         for message in self._messages.values():
             self._note(message.doubtful_call)
         return list(self._found.values())
@@ -119,7 +121,7 @@ class Notices:
         message.stop_reason = None
 
     def _here(self, code: str, detail: str) -> Deviation:
-        return Deviation(code, self._reader.event_number, detail, self._reader.decoder.line or None)
+        return Deviation(code, self._reader.event_number, detail, self._reader.line)
 
     def _note(self, notice: Deviation | None) -> None:
         if notice:

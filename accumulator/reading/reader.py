@@ -1,6 +1,6 @@
 """A decoder joined to an accumulator, with no I/O: sync and async code both push pieces in."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn, cast
 from weakref import proxy
@@ -10,20 +10,15 @@ from accumulator.fold.errors import Deviation, InvalidStream, StreamError
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Message
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
-from accumulator.reading.diagnosis import Clues, with_cause
+from accumulator.reading.intake import Clues, Intake
 from accumulator.sources import AsyncSource, End, Source, http_status, read_all, read_async
-from accumulator.sources.failures import error_event, is_lost_connection
-from accumulator.sources.sdk import from_boto3, from_sdk
 from accumulator.wire import MAX_EVENT_BYTES, Decoder
 
 _MOST_DEVIATIONS = 100_000  # Those of the framing add nothing to the size of the message.
 
 
-class Reader:
+class Reader(Intake):
     """Folds one message from pieces: chunks of bytes or text, event dicts, the SDK's events."""
-
-    is_log = False
-    takes_batches = False
 
     def __init__(
         self,
@@ -34,6 +29,7 @@ class Reader:
         max_message_bytes: int = MAX_MESSAGE_BYTES,
     ) -> None:
         self.strict, self.max_depth, self.max_message_bytes = strict, max_depth, max_message_bytes
+        self.max_event_bytes = max_event_bytes
         self.accumulator = self._new_accumulator()
         me, kind = proxy(self), type(self)  # A cycle would keep the message and response alive.
         self.decoder = Decoder(
@@ -41,18 +37,26 @@ class Reader:
         )
         self.deviations = [] if self.is_log else self.accumulator.deviations
         self.clues = Clues()
-        self.response: Any = None  # The HTTP response, where the source has one.
         self.event: Any = None  # The latest that `watch` has taken up.
-        self.fault: StreamError | None = None  # Once there is one, each call raises it again.
-        # Between them, these get all input before it is folded: as bytes, or else as values.
-        self.on_bytes: Callable[[bytes], object] | None = None
-        self.on_values: Callable[[tuple[Any, ...]], object] | None = None
-        self._agent = ""  # The Claude Code sub-agent of the latest event.
-        self._decode_bare: Callable[[bytes], Iterable[Any]] | None = None
 
     @property
     def event_number(self) -> int:
         return self.accumulator.event_number
+
+    @property
+    def line(self) -> int | None:
+        """Of the latest event, in the file that the user gave."""
+        line = self._line or self.decoder.line
+        return (self.saved.file_line(line) if self.saved else line) or None
+
+    def another(self) -> "Reader":
+        """A new reader of one message, with the same options."""
+        return Reader(
+            strict=self.strict,
+            max_depth=self.max_depth,
+            max_event_bytes=self.max_event_bytes,
+            max_message_bytes=self.max_message_bytes,
+        )
 
     def read(self, source: Source) -> Message:
         """Fold a whole source: return the body, or raise a `StreamError`."""
@@ -110,7 +114,7 @@ class Reader:
         if self.fault:
             raise self.fault
         try:
-            return self.accumulator.close()
+            return [] if self._may_lack_stop_reason else self.accumulator.close()
         except StreamError as error:
             self._fail(error)
 
@@ -124,95 +128,51 @@ class Reader:
             strict=self.strict, max_depth=self.max_depth, max_message_bytes=self.max_message_bytes
         )
 
-    # From a piece to its events.
-
-    def _events(self, piece: Any) -> Iterable[Any]:
-        if self.fault:
-            raise self.fault
-        if isinstance(piece, bytes):
-            data = piece
-        elif isinstance(piece, (dict, Mapping)):
-            if (line := from_boto3(piece)) is None:
-                return self._given((piece,))
-            data = line
-        elif isinstance(piece, str):
-            self.clues.is_text = True
-            data = piece.encode("utf-8", "surrogatepass")
-        elif isinstance(piece, (bytearray, memoryview)):
-            data = bytes(piece)
-        elif isinstance(piece, End):
-            return self._bare(self._last_events(piece))
-        else:
-            return self._given(from_sdk(piece))
-        if self.on_bytes:
-            self.on_bytes(data)
-        if self._decode_bare:
-            return self._decode_bare(data)
-        if self.event_number and self._is_bare:
-            self._decode_bare = self.decoder.direct_feed
-        return self._bare(self.decoder.feed(data))
-
-    def _given(self, values: tuple[Any, ...]) -> Iterator[Any]:
-        if self.on_values:
-            self.on_values(values)
-        return self._unwrapped(values)
-
-    @property
-    def _is_bare(self) -> bool:
-        return self.decoder.format == "sse" and not self.is_log
-
-    def _bare(self, decoded: Iterable[Any]) -> Iterable[Any]:
-        return decoded if self._is_bare else self._unwrapped(decoded)
-
-    def _unwrapped(self, values: Iterable[Any]) -> Iterator[Any]:
-        """Bare events, from values that may also be whole bodies or lines of Claude Code."""
-        for value in values:
-            self._agent, self.clues.last_value = "", value
-            kind = value.get("type") if isinstance(value, (dict, Mapping)) else None
-            if kind == "stream_event":
-                self._agent = str(value.get("parent_tool_use_id") or "")
-                yield value.get("event")
-            elif kind == "message":
-                yield {"type": "message_start", "message": value}
-                yield {"type": "message_stop"}
-            else:
-                yield value
-
-    def _last_events(self, end: End) -> Iterator[Any]:
-        yield from self.decoder.close()
-        self.clues.end, cause = end, end.cause
-        if cause and (event := error_event(cause)):
-            yield event
-        elif cause and not is_lost_connection(cause):
-            self._on_fault("sdk_refused", f"the SDK could not read the stream: {cause!r:.300}")
-
     # What goes wrong, with its place.
 
     def _place_deviations(self, known: int) -> int:
         """Give the new ones the line that only the decoder knows. Returns how many there are."""
-        line, deviations = self.decoder.line or None, self.deviations
+        line, deviations = self.line, self.deviations
         deviations[known:] = [new._replace(line=new.line or line) for new in deviations[known:]]
         return len(deviations)
 
     def _on_fault(self, code: str, detail: str) -> None:
         if self.accumulator.stage != "ended":  # After message_stop, junk harms nothing.
-            raise InvalidStream(code, detail)
+            self._spoil(InvalidStream(code, detail))
 
     def _on_deviation(self, code: str, detail: str) -> None:
         if len(self.deviations) < _MOST_DEVIATIONS:
-            line = self.decoder.line
-            self.deviations.append(Deviation(code, self.event_number + 1, detail, line))
+            self.deviations.append(Deviation(code, self.event_number + 1, detail, self.line))
         if self.strict:
-            raise InvalidStream(code, detail)
+            self._spoil(InvalidStream(code, detail))
+
+    def _spoil(self, fault: StreamError) -> None:
+        """The decoder found a fault. Claude Code's replies that came before it are folded first."""
+        if not self.claude_code:
+            raise fault
+        fault.line = self.decoder.line or None
+        self.claude_code.spoil(fault, self.decoder.unreadable)
 
     def _fail(self, error: StreamError) -> NoReturn:
-        """Raise the error with all that is known of its place and its cause."""
-        if self.fault:
-            raise self.fault
-        if isinstance(error, InvalidStream) and not error.event_number:
+        if not self.fault:
+            self.fault = self._explained(error)
+        raise self.fault from (self.clues.end.cause if self.clues.end else None)
+
+    def _explained(self, error: StreamError) -> StreamError:
+        """The error with all that is known of its place and its cause."""
+        from accumulator.reading.diagnosis import with_cause
+
+        if self._opener and self._opener.is_whole_file and not self.saved:
+            return error  # It is about the file, and no stream was read.
+        if not error.event_number and error.code != "not_a_stream":
             # Only the fold places its errors. This one is in the event that was being decoded.
-            error.event_number, error.partial = self.event_number + 1, self.accumulator.snapshot()
-        self.clues.http_status = http_status(self.response)
-        self.fault = error = with_cause(error, self.decoder, self.clues, is_log=self.is_log)
-        error.line = error.line or self.decoder.line or None
-        raise error from (self.clues.end.cause if self.clues.end else None)
+            error.event_number = self.event_number + isinstance(error, InvalidStream)
+            error.partial = self.accumulator.snapshot()
+        saved, clues = self.saved, self.clues
+        clues.http_status = saved.status if saved else http_status(self.response)
+        if self.claude_code:
+            clues.has_conversation = self.claude_code.has_conversation
+        if not (saved and error is saved.fault):
+            error = with_cause(error, self.decoder, clues, is_log=self.is_log)
+        error.line = error.line or self.line
+        return saved.placed(error) if saved else error

@@ -5,7 +5,6 @@ Some gateways never close a stream, or ping for ever. Yet it cannot simply be dr
 follows may be a second message.
 """
 
-import socket
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import suppress
@@ -171,4 +170,6 @@ def _hang_up(response: Any) -> None:
             (getattr(response, "raw", None) or response._raw_stream).shutdown()
             return
         # Not its own method, which in TLS would pull the session from under the reader.
+        import socket  # Not above, as it takes a twentieth of the time that a command starts in.
+
         socket.socket.shutdown(connection, socket.SHUT_RDWR)

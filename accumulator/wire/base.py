@@ -53,6 +53,7 @@ class BaseDecoder(ABC):
         self.on_deviation = on_deviation
         self.lines_fed = 0
         self.ended_inside_event = False
+        self.unreadable = b""  # The latest data that was no JSON, or was cut short.
         # In small pieces memory stays low, and only an event that spans two can be too large.
         self._piece_bytes = max(1, min(PIECE_BYTES, max_event_bytes))
 
@@ -94,6 +95,7 @@ class BaseDecoder(ABC):
             yield event
 
     def _not_json(self, data: bytes, error: ValueError) -> None:
+        self.unreadable = data
         if data.strip() == b"[DONE]":
             self.on_deviation("done_marker", "[DONE] is no part of this protocol")
         else:

@@ -69,6 +69,15 @@ class Decoder:
     def ended_inside_event(self) -> bool:
         return self._reader.ended_inside_event
 
+    @property
+    def unreadable(self) -> bytes:
+        return self._reader.unreadable
+
+    def read(self, data: bytes) -> Events:
+        """The events of a whole input."""
+        yield from self.feed(data)
+        yield from self.close()
+
     def feed(self, chunk: bytes) -> Events:
         """The events that this chunk completes."""
         if len(chunk) > PIECE_BYTES:
@@ -108,8 +117,20 @@ class Decoder:
         if not (found := _BEGINNING.search(above, searched)):
             self._reader.check_size(searched)
             return iter(())
+        if found.start():
+            _refuse_container(above[: found.start()])
         self.format, self._above_data = found.lastgroup, bytearray()
         if self.format != "sse":
             self._reader = _DECODERS[self.format](*self._arguments)
         self._reader.lines_fed = len((above[: found.start()] + b".").splitlines()) - 1
         return self._reader.feed(bytes(above[found.start() :]))
+
+
+def _refuse_container(above: bytearray) -> None:
+    """Stray text is forgiven, so a stream inside another format would be read, and wrongly."""
+    from accumulator.wire.others import container, not_a_stream
+
+    if len(above) > 2 * _HEAD_BYTES:
+        above = above[:_HEAD_BYTES] + above[-_HEAD_BYTES:]
+    if what := container(above.decode(errors="replace")):
+        raise not_a_stream(what)

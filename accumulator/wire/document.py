@@ -9,6 +9,14 @@ from accumulator.fold.values import MAX_DEPTH, checked_copy, parse_json
 
 _HTTP_HEADERS = re.compile(r"(?:\s*HTTP/(?:[^\r\n]+(?:\r\n|\r|\n))+)*")  # As `curl -i` saves them.
 
+# In a log these begin the next message, or show that it went wrong. Others trail the last one.
+OPENING_EVENTS = "message_start", "content_block_start", "content_block_delta", "error"
+
+
+def as_events(body: Any) -> list[dict[str, Any]]:
+    """The shortest stream of an unstreamed body."""
+    return [{"type": "message_start", "message": body}, {"type": "message_stop"}]
+
 
 def to_text(data: bytes, errors: str = "surrogatepass") -> str:
     """A saved file's text, without its BOM."""

@@ -31,6 +31,7 @@ class JSONLinesDecoder(LineDecoder):
             except ValueError as error:
                 if is_cut_short(line):
                     self._cut_line, self._cut_at = (line, error), self.lines_read
+                    self.unreadable = line
                 else:
                     self._not_json(line, error)
             else:

@@ -53,6 +53,8 @@ class SSEDecoder(LineDecoder):
         name_line, last_name = self._last_name
         for line in lines:
             if not line:
+                if not (data or name):
+                    continue
                 try:
                     event = parse_plain_json(data)
                     if event["type"] != name:
@@ -108,8 +110,6 @@ class SSEDecoder(LineDecoder):
 
     def _unusual_event(self, name: str, data: bytes) -> Events:
         """What the quick parser refused: no data at all, JSON that needs the other, or a fault."""
-        if not (name or data):
-            return
         try:
             event = parse_json(data)
         except ValueError as error:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from msgspec.structs import replace
-
 from accumulator.cli.common import Failure, read_bytes, stream_failure
 from accumulator.fold.errors import StreamError
 from accumulator.fold.values import encode_json
@@ -14,7 +12,6 @@ from accumulator.history.recording import interrupted_turn
 from accumulator.history.transfer import Exported, parse_lines
 from accumulator.history.turn import TURN_DEPTH, Turn, as_turn, as_turns, checked_name
 from accumulator.reading.log_reader import LogReader
-from accumulator.sources import read
 from accumulator.wire.document import parse_document, to_text
 
 _LINE_END = re.compile(r"\r\n|\r|\n")  # `splitlines` would also split at U+2028 inside a string.
@@ -78,16 +75,16 @@ def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
 
 
 def _stream(data: bytes) -> Import:
-    reader, turns = LogReader(), []
-    try:
-        for body in read(data, reader, reader.messages):
-            turns.append(replace(as_turn(body), invalid_inputs=reader.accumulator.invalid_inputs))
-    except StreamError as error:
-        # After a whole message, a fault's `partial` may be that same message again.
-        if error.partial is not None and not (turns and turns[-1].message == error.partial):
-            turns.append(interrupted_turn(error))
-        return Import("stream", {"": Exported(turns)}, error)
-    return Import("stream", {"": Exported(turns)})
+    turns, fault = [], None
+    for outcome in LogReader().outcomes(data):
+        if not outcome.fault:
+            turns.append(
+                Turn(dict(outcome.message), "complete", invalid_inputs=outcome.invalid_inputs)
+            )
+        elif outcome.message is not None:
+            turns.append(interrupted_turn(outcome.fault))
+        fault = fault or outcome.fault
+    return Import("stream", {"": Exported(turns)}, fault)
 
 
 def _turn_lines(text: str) -> list[Turn]:
