@@ -66,6 +66,7 @@ def test_a_missing_index_is_a_fault_unless_one_block_is_open(open_blocks, event)
     [
         ("", ["c2ln"], 0),
         ("", ["c2", "", "ln"], 0),
+        ("", ["c", "2", "l", "n"], 0),
         ("c2ln", [], 0),
         ("c2ln", [""], 0),
         ("c2ln", ["c2ln"], 1),
@@ -84,3 +85,12 @@ def test_a_signature_is_never_doubled(in_start, pieces, repeats):
     accumulator.feed_all([stop(0), *end()])
     assert accumulator.finish()["content"][0]["signature"] == "c2ln"
     assert [one.code for one in accumulator.deviations] == ["repeated_signature"] * repeats
+
+
+def test_a_piece_that_repeats_only_some_of_the_signature_is_appended():
+    pieces = [delta(0, "signature_delta", signature=piece) for piece in ("c", "2", "c3")]
+    body = accumulate(
+        [start(), block(0, "thinking", thinking="", signature=""), *pieces, stop(0), *end()],
+        strict=True,
+    )
+    assert body["content"][0]["signature"] == "c2c3"

@@ -79,6 +79,12 @@ def test_what_follows_message_stop_changes_nothing(late):
         ([*OPEN_TEXT, delta(0, "citations_delta", citation="c")], "wrong_type"),
         ([*OPEN_TEXT, delta(0, "novel_delta", text=[])], "wrong_type"),
         ([start(content="a")], "wrong_type"),
+        ([start(stop_reason=1)], "wrong_type"),
+        ([start(), block(0, "fallback", to={"model": 1})], "wrong_type"),
+        (
+            [start(), block(0, "novel", citations=1), delta(0, "citations_delta", citation={})],
+            "wrong_type",
+        ),
         ([start(content=["a"])], "wrong_type"),
         ([start(), block(0, "text", text=1)], "wrong_type"),
         ([start(), STOP_REASON | {"usage": 7}], "wrong_type"),

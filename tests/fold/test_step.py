@@ -1,10 +1,12 @@
 """`step` says what each event did."""
 
+import random
+
 import pytest
 
-from accumulator import IncompleteStream, MessageAccumulator
+from accumulator import IncompleteStream, MessageAccumulator, StreamError
 from accumulator.fold.effects import Added, Closed, Cut, Opened, Set, Withdrawn
-from tests.support import block, call, delta, end, start, stop, text
+from tests.support import block, call, delta, end, exact, start, stop, text
 
 
 def effects(*events):
@@ -74,3 +76,107 @@ def test_close_tells_what_the_end_of_the_input_did():
     assert accumulator.stage == "stopped"
     assert accumulator.close() == [Closed(0, {"type": "text", "text": "a"}, False, None, False)]
     assert (accumulator.stage, accumulator.close()) == ("ended", [])
+
+
+def applied(body, effect, calls):
+    """`body` after an effect. `calls` says of each block whether it is a call."""
+    match effect:
+        case Set((), value):
+            return value
+        case Set((*above, last), value):
+            holder = body
+            for key in above:
+                holder = holder[key]
+            if above == ["content"]:
+                calls[last] = True
+            if isinstance(holder, list) and last == len(holder):
+                holder.append(value)
+            else:
+                holder[last] = value
+        case Opened(position, fields):
+            assert position == len(body["content"])
+            body["content"].append(fields)
+            calls.append(fields["type"] == "tool_use")
+        case Added(position, "partial_json", piece) if calls[position]:
+            body["content"][position]["input"]["INVALID_JSON"] += piece
+        case Added(position, field, piece):
+            assert piece != ""
+            body["content"][position][field] += piece if isinstance(piece, str) else [piece]
+        case Withdrawn(position):
+            del body["content"][position], calls[position]
+        case Closed(position, fields):
+            assert exact(fields) == exact(body["content"][position])
+        case _:
+            assert isinstance(effect, Cut)
+    return body
+
+
+def any_event(draw):
+    at, piece = draw.randrange(2), draw.choice(["a", "", "é\n", "{", "\ud83d", "\ude00", "b\ud800"])
+    value = draw.choice([piece, piece, None, 1, 1.0, [1]])
+    field = draw.choice(["text", "x", "input", "partial_json", "citations"])
+    return draw.choice(
+        [
+            block(at, "text", text=piece),
+            block(at, "novel"),
+            block(at, "novel"),
+            block(at, "tool_use", id="toolu_1"),
+            call(at)[0],
+            delta(at, "text_delta", text=piece),
+            delta(at, "text_delta", text=piece),
+            delta(at, "signature_delta", signature=piece),
+            delta(at, "input_json_delta", partial_json=piece),
+            delta(at, "citations_delta", citation={"n": 1}),
+            delta(at, "novel_delta", **{field: value}),
+            delta(at, "novel_delta", **{field: value}),
+            stop(at, incomplete=draw.random() < 0.5),
+            end(draw.choice(["max_tokens", "end_turn"]))[0] | {"x": value},
+        ]
+    )
+
+
+def test_the_effects_add_up_to_the_snapshot_after_any_events():
+    draw = random.Random(5)
+    for _ in range(150):
+        content = draw.choice([[], None, [{"type": "text", "text": "a"}, CALL]])
+        events, accumulator, body, calls = [], MessageAccumulator(), None, []
+        for event in start(content=content), *(any_event(draw) for _ in range(30)), end()[1]:
+            try:
+                told = accumulator.step(event)
+            except StreamError:  # Go on as if it had not come.
+                (accumulator := MessageAccumulator()).feed_all(events)
+                continue
+            events.append(event)
+            for effect in told:
+                body = applied(body, effect, calls)
+            assert exact(body) == exact(accumulator.snapshot()), events
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "field", "piece", "grown"),
+    [
+        ("text_delta", "text", "a", "text"),
+        ("input_json_delta", "partial_json", "{", "partial_json"),
+        ("signature_delta", "signature", "c2", "signature"),
+        ("citations_delta", "citation", {"n": 1}, "citations"),
+        ("novel_delta", "x", "a", "x"),
+    ],
+)
+def test_a_piece_says_whether_it_is_replayed(kind, field, piece, grown, replayed):
+    event = delta(0, kind, **{field: piece}) | {"replayed": replayed}
+    assert effects(block(0, "novel"), event)[-1] == Added(0, grown, piece, replayed)
+
+
+def test_a_block_that_loses_its_index_is_closed_without_a_stop():
+    closed, opened = effects(*text(0, "a")[:-1], text(0)[0])
+    assert (closed.position, closed.has_stop is False, opened.position) == (0, True, 1)
+
+
+def test_only_the_last_block_may_be_cut():
+    assert not effects(call(0)[0], text(1)[0], stop(0))[-1].may_be_cut
+
+
+def test_a_count_that_is_sent_again_changes_nothing():
+    again = {"type": "message_delta", "usage": {"input_tokens": 3, "output_tokens": 1.0}}
+    assert effects(again) == [Set(("usage", "output_tokens"), 1.0)]
