@@ -64,6 +64,7 @@ def run(url, port, *options, **more):
     return conform("--gateway", url, "--upstream-port", port, *options, **more)
 
 
+@pytest.mark.slow
 def test_our_own_relay_passes_every_check(port):
     with Relay(f"http://127.0.0.1:{port}", bool) as relay:
         done = run(relay.base_url, port, "--json")
@@ -140,7 +141,12 @@ def signing_twice(events):
         (dropping(b"event: error"), "errors/overloaded-in-text", "without the upstream's error"),
         (dropping(b"content_block_stop"), "text/one-piece", "event 6: missing_block_stop"),
         ({"on_events": signing_twice}, "thinking/only-block", "event 6: repeated_signature"),
-        ({"on_events": list}, f"{HELLO}/arrival", "event 4: no text_delta came while"),
+        pytest.param(
+            {"on_events": list},
+            f"{HELLO}/arrival",
+            "event 4: no text_delta came while",
+            marks=pytest.mark.slow,
+        ),
         (
             stripping("redacted_thinking"),
             "thinking/redacted/request",

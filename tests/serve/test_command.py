@@ -1,3 +1,4 @@
+import gzip
 import json
 import socket
 import subprocess
@@ -112,11 +113,54 @@ def test_a_stream_in_a_directory_is_read_as_it_is_alone(tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    ["--header a:b", "--error-type api_error", "--times 1", "--status 429 --cut-after 0"],
+    [
+        "--header a:b",
+        "--error-type api_error",
+        "--times 1",
+        "--message 1",
+        "--status 429 --cut-after 0",
+    ],
 )
 def test_an_option_that_would_do_nothing_is_refused(options):
     result = invoke("serve", "--list", *options.split())
     assert result.exit_code == 2 and f"Error: {options.split()[0]} " in result.stderr
+
+
+def har(*bodies):
+    """Each answers the request whose system prompt is its number."""
+    entries = [
+        {
+            "request": {
+                "method": "POST",
+                "url": "https://api.invalid/v1/messages",
+                "postData": {"text": json.dumps(ASK | {"system": str(number)})},
+            },
+            "response": {"status": 200, "content": {"text": body}},
+        }
+        for number, body in enumerate(bodies, 1)
+    ]
+    return json.dumps({"log": {"version": "1.2", "entries": entries}}).encode()
+
+
+def test_a_capture_answers_each_recorded_request_or_gives_the_message_that_is_picked(tmp_path):
+    (file := tmp_path / "chat.har").write_bytes(
+        har(WEATHER.read_text("utf-8"), json.dumps(says("B")))
+    )
+    assert invoke("serve", "--list", file).stdout == "chat/1\nchat/2\n"
+    with serving(file) as (client, _):
+        assert client.messages.create(**ASK, system="2").to_dict() == says("B")
+        assert client.messages.create(**ASK, system="1").to_dict() == accumulate(WEATHER)
+    with serving(file, "--message", 2) as (client, _):
+        assert accumulate(client.messages.create(**ASK, system="1", stream=True)) == says("B")
+    beyond = invoke("serve", "--list", file, "--message", 3)
+    assert beyond.exit_code == 2 and "there is no message 3" in beyond.stderr
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+def test_a_path_may_hold_a_capture_of_one_response_and_may_be_gzipped(tmp_path, packed):
+    for data in WEATHER.read_bytes(), har(WEATHER.read_text("utf-8")):
+        (file := tmp_path / "saved").write_bytes(packed(data))
+        assert WEATHER.read_bytes() in Reply(file).actions(is_streamed=True)
 
 
 def test_the_names_are_listed():

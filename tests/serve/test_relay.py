@@ -19,7 +19,9 @@ import anthropic
 import pytest
 
 from accumulator import accumulate
+from accumulator.cli.serve.replies import replies_in
 from accumulator.cli.serve.traffic import report
+from accumulator.history import History
 from accumulator.serve import ReplayServer, Reply
 from accumulator.serve.relay import Relay
 from tests.support import WEATHER, end, invoke, message, sse, start, text
@@ -258,6 +260,32 @@ def test_findings_are_logged_files_sort_in_order_and_a_kill_loses_nothing(tmp_pa
     files = sorted((tmp_path / "r").iterdir())
     assert [line["file"] for line in lines] == list(map(str, files))
     assert not [file for file in files if KEY in file.read_text() or file.stat().st_mode & 0o77]
+
+
+def test_the_other_commands_read_what_was_recorded(tmp_path):
+    cut, folder = STREAM[:900] + "東".encode()[:2], tmp_path / "traffic"
+    folder.mkdir()
+    replies = [STREAM, Reply(cut).cut(bytes=len(cut)), Reply.error(529)]
+    questions = [json.dumps(ASK | {"stream": True, "system": word}).encode() for word in "abc"]
+    with relaying(replies) as (_, relay, ended):
+        for question in questions:
+            with suppress(IncompleteRead):
+                post(relay, question, {"x-api-key": KEY}).read()
+            report(ended.get(timeout=30), relay.upstream, folder, as_json=False)
+    whole, broken, refused = sorted(folder.iterdir())
+
+    assert json.loads(invoke("fold", whole).stdout) == accumulate(STREAM)
+    assert [invoke("fold", file).exit_code for file in (broken, refused)] == [3, 4]
+    assert invoke("check", whole).exit_code == 0
+    assert "Tromsø" in invoke("explain", whole).stdout
+    assert invoke("history", "import", tmp_path / "chat.db", whole, "--into", "a").exit_code == 0
+    with History(tmp_path / "chat.db") as history:
+        assert history.messages("a")[-1]["content"] == accumulate(STREAM)["content"]
+
+    assert invoke("serve", "--list", folder).stdout.split() == [whole.stem, broken.stem]
+    catalog = replies_in((str(folder),), None)
+    with ReplayServer(lambda request: catalog.choose(request)[1]) as server:
+        assert [post(server, one).read() for one in questions[1::-1]] == [cut, STREAM]
 
 
 @pytest.mark.parametrize(

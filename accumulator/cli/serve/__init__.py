@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import click
 
-from accumulator.cli.common import Failure, header_option, say
+from accumulator.cli.common import Failure, header_option, message_option, say
 from accumulator.cli.serve.log import log_request
 from accumulator.cli.serve.replies import bundled_replies, replies_in
 from accumulator.cli.serve.traffic import report
@@ -33,6 +33,7 @@ _SECONDS = click.FloatRange(min=0)
     show_default=True,
     help="0 picks a free one.",
 )
+@message_option
 @click.option("--list", "is_listing", is_flag=True, help="Print the names of the replies and exit.")
 @click.option("--drip", type=_SECONDS, metavar="SECONDS", help="Pause after each event.")
 @click.option("--drip-bytes", type=click.IntRange(min=1), metavar="N", help="Drip N bytes at once.")
@@ -55,6 +56,7 @@ _SECONDS = click.FloatRange(min=0)
 def command(
     files: tuple[str, ...],
     port: int,
+    message: int | None,
     is_listing: bool,
     times: int | None,
     upstream: str | None,
@@ -64,11 +66,11 @@ def command(
 ) -> None:
     """Replay streams as a Messages API on loopback, or watch a real one.
 
-    FILES are streams, bodies, or directories of streams or of recorded pairs; by default,
-    the bundled fixtures. A request picks one by giving its name as the model, or at the end
-    of the base URL. Otherwise a recorded request gets its own answer, and the files are
-    served in turn. Each is sent streamed or unstreamed, as the request asks. It runs
-    until it is interrupted.
+    FILES are streams, bodies, cassettes, HAR files, or directories of streams or of
+    recordings; by default, the bundled fixtures. A request picks one by giving its name as
+    the model, or at the end of the base URL. Otherwise a recorded request gets its own
+    answer, and the files are served in turn. Each is sent streamed or unstreamed, as the
+    request asks. It runs until it is interrupted.
 
     With --upstream it replays nothing. It passes each request on and each byte back, and
     prints what `check` finds in each stream.
@@ -80,13 +82,15 @@ def command(
       accumulator serve --upstream https://api.anthropic.com --record traffic
     """
     _refuse_idle_options(disruptions, times)
+    if message and len(files) != 1:
+        raise click.UsageError("--message takes one file")
     if upstream is not None:
         if files or is_listing or _given(disruptions):
             raise click.UsageError("--upstream replays nothing, so it takes no file or disruption")
         _relay(upstream, port, record, as_json)
     if record:
         raise click.UsageError("--record needs --upstream URL")
-    catalog = replies_in(files) if files else bundled_replies()
+    catalog = replies_in(files, message) if files else bundled_replies()
     if is_listing:
         say(json.dumps(catalog.names) if as_json else "\n".join(catalog.names))
         return

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from accumulator.cli.common import Failure, read_bytes
+from accumulator.cli.choosing import chosen, opened
+from accumulator.cli.common import Failure, read_bytes, tell
 from accumulator.conformance.cases import load_cases
 from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair, recorded_folders
@@ -21,12 +22,17 @@ def bundled_replies() -> Catalog:
     return catalog
 
 
-def replies_in(files: tuple[str, ...]) -> Catalog:
+def replies_in(files: tuple[str, ...], message: int | None) -> Catalog:
     catalog = Catalog()
     for file in files:
         path = Path(file)
         if file == "-" or not path.is_dir():
-            catalog.add("stdin" if file == "-" else path.stem, _reply(file))
+            try:
+                _add_file(catalog, "stdin" if file == "-" else path.stem, file, message)
+            except (StreamError, ValueError) as error:
+                raise Failure(f"{file}: {error}") from error
+        elif message:
+            raise Failure(f"{file}: --message picks from a file, and this is a directory")
         elif recorded := recorded_folders(path):
             for name, folder in recorded.items():
                 try:
@@ -34,23 +40,42 @@ def replies_in(files: tuple[str, ...]) -> Catalog:
                 except ValueError as error:
                     raise Failure(str(error)) from error
                 catalog.add(name, Reply(pair.stream, body=pair.body), request=pair.request)
-        elif streams := sorted(path.rglob("*.sse")):
-            for stream in streams:
-                name = stream.relative_to(path).with_suffix("").as_posix()
-                try:
-                    reply = Reply(stream)
-                except StreamError:  # A set of test streams may hold empty or garbled ones.
-                    reply = Reply(stream.read_bytes())
-                catalog.add(name, reply)
         else:
-            raise Failure(f"{file}: holds no .sse file")
+            _add_directory(catalog, path)
     return catalog
 
 
-def _reply(file: str) -> Reply:
-    try:
-        reply = Reply(replayable(read_bytes(file)))
-        list(reply.actions(is_streamed=True))  # A body that cannot be streamed is refused now.
-    except (StreamError, ValueError) as error:
-        raise Failure(f"{file}: {error}") from error
+def _add_directory(catalog: Catalog, folder: Path) -> None:
+    known = len(catalog.names)
+    for path in sorted([*folder.rglob("*.sse"), *folder.rglob("*.har")]):
+        name = path.relative_to(folder).with_suffix("").as_posix()
+        try:
+            _add_file(catalog, name, str(path), None)
+        except (StreamError, ValueError) as error:
+            if path.suffix == ".sse":  # A set of test streams may hold empty or garbled ones.
+                catalog.add(name, Reply(path.read_bytes()))
+            else:  # Such as the recording of a request that was refused.
+                tell(f"Left out {path}: {error}")
+    if len(catalog.names) == known:
+        raise Failure(f"{folder}: holds no .sse file, and no .har file with a message")
+
+
+def _add_file(catalog: Catalog, name: str, file: str, message: int | None) -> None:
+    found = opened(read_bytes(file), message)
+    if isinstance(found, bytes):
+        catalog.add(name, _reply(found))
+        return
+    responses = chosen(found, message) if message else found
+    for saved in responses:
+        try:
+            reply = _reply(saved.content)
+        except StreamError as error:
+            raise saved.placed(saved.fault or error) from error
+        suffix = f"/{saved.number}" * (len(responses) > 1)
+        catalog.add(name + suffix, reply, request=saved.request)
+
+
+def _reply(data: bytes) -> Reply:
+    reply = Reply(replayable(data))
+    list(reply.actions(is_streamed=True))  # A body that cannot be streamed is refused now.
     return reply
