@@ -225,7 +225,7 @@ def test_past_32_mb_the_oldest_give_way_in_steps_and_old_images_are_not_read_aga
             history.extend("pond", turns[at : at + 2])
             measure.reset_mock()
             messages = history.messages("pond")
-            assert measure.call_count <= 2
+            assert measure.call_count <= 3  # The newest two, and one again at a step.
             assert len(encode_json(messages)) < 32_000_000
             assert kinds(messages) == sorted(kinds(messages), reverse=True)
             assert kinds(messages)[-1] == "image"

@@ -308,7 +308,10 @@ def exchanges(draw):
     """Mostly ordinary, so that the short way is entered and left at every kind of place."""
     ids = draw(st.lists(st.integers(0, 9).map("toolu_{}".format), max_size=2))
     blocks = [*draw(st.lists(st.sampled_from([thought(), words("A")]), max_size=2)), *map(use, ids)]
-    answers = [result(id) for id in draw(st.permutations(ids))]
+    content = st.just("Found.") | st.lists(
+        st.just(IMAGE) | st.just(words("A")) | attachments, max_size=3
+    )
+    answers = [result(id, draw(content)) for id in draw(st.permutations(ids))]
     said = [user(one) for one in answers] if draw(st.booleans()) else [user(*answers or ["Hi"])]
     if not draw(st.integers(0, 3)):
         odd = draw(st.sampled_from([blocks, said]))
@@ -317,7 +320,7 @@ def exchanges(draw):
     return [reply(*blocks, model=model) if draw(st.booleans()) else assistant(*blocks), *said]
 
 
-@pytest.mark.parametrize("examples", [40, pytest.param(800, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [40, pytest.param(1500, marks=pytest.mark.slow)])
 def test_the_short_way_for_ordinary_turns_gives_what_the_rules_give(examples):
     def outcome(turns):
         made = next_request(turns, Setting.for_request({"model": "claude-opus-5"}))
@@ -330,7 +333,7 @@ def test_the_short_way_for_ordinary_turns_gives_what_the_rules_give(examples):
         return made[:4], places, check_request(request), repair_request(request)
 
     @seeded(examples)
-    @given(st.lists(exchanges(), max_size=5))
+    @given(st.lists(exchanges(), max_size=6))
     def run(conversation):
         turns = [user("Hello"), *(turn for exchange in conversation for turn in exchange)]
         with patch.object(Mender, "takes_runs", return_value=False):

@@ -234,30 +234,35 @@ class Ledger:
             self._images += is_image
             self._large += is_large
 
+    def fits(self, size: int, room: int, max_images: int) -> bool:
+        return size <= room and self._images <= (rules.MANY_IMAGES if self._large else max_images)
+
     def giving_way(
         self, size: int, room: int, max_images: int, last_reply: int, findings: Findings
     ) -> tuple[list[Attached], str]:
-        """Those that must go for the first limit that is passed, and why."""
+        """Those that must go for the first limit that is passed, and why.
+
+        `last_reply` is the number of its turn. The model has seen what came before it.
+        """
 
         def oldest(among: list[Attached], total: int, most: int, weight: _Weight) -> list[Attached]:
             going = []
             for one in among:
-                if total <= (most if one.run > last_reply else most // 2):
+                if total <= (most if one.at[0] > last_reply else most // 2):
                     break
                 going.append(one)
                 total -= weight(one)
             return going
 
-        is_many = self._large and self._images > rules.MANY_IMAGES
-        if not (is_many or self._images > max_images or size > room):
+        if self.fits(size, room, max_images):
             return [], ""
         images = [one for one in self.attached if one.is_image]
-        if is_many:
+        if self._large and len(images) > rules.MANY_IMAGES:
             large = [one for one in images if one.is_large]
             for one in large:
                 findings.problem(rules.SIDE_OF_MANY, (*one.at, "source", "data"))
             going = oldest(images, len(images), rules.MANY_IMAGES, lambda _: 1)
-            costs_the_same = (large[-1].run > last_reply) <= (going[-1].run > last_reply)
+            costs_the_same = (large[-1].at[0] > last_reply) <= (going[-1].at[0] > last_reply)
             if costs_the_same and len(large) <= len(going):
                 going = large
             reason = rules.SIDE_OF_MANY.reason

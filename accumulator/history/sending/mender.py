@@ -61,7 +61,7 @@ class Mender:
         self.outbox, self.ledger = Outbox(), Ledger()
         self.references = References(self.setting, in_thread)
         self.held: list[Part] = []  # System messages that wait until the user has spoken.
-        self._last_reply_run = -1
+        self._last_sent_reply = 0
 
     def copy(self, setting: Setting) -> "Mender":
         """Only of one that is settled. The setting must be equal to its own."""
@@ -115,11 +115,21 @@ class Mender:
         is_stale = self._why_stale(produced, number, self.references.loaded)
         return not (is_stale or self.setting.is_foreign(author))
 
-    def add_run(self, run: Run, messages: list[JSONObject], ids: Collection[str]) -> bool:
-        """False if it would pass the limit of size, which must be met at the very message."""
-        if self.outbox.size + size_of(run) > self.setting.room:
+    def add_run(
+        self,
+        run: Run,
+        messages: list[JSONObject],
+        ids: Collection[str],
+        images: list[Part],
+        last_reply: int,
+    ) -> bool:
+        """False if it would pass a limit, which must be met at the very message."""
+        ledger, setting = self.ledger.copy() if images else self.ledger, self.setting
+        for image in images:
+            ledger.add(image, len(self.outbox.runs))
+        if not ledger.fits(self.outbox.size + size_of(run), setting.room, setting.max_images):
             return False
-        self._last_reply, self._last_reply_run = 0, len(self.outbox.runs)
+        self.ledger, self._last_reply, self._last_sent_reply = ledger, 0, last_reply
         self.outbox.add_run(run, messages)
         self.pairing.add_answered(ids)
         return True
@@ -269,7 +279,7 @@ class Mender:
         run = len(self.outbox.runs)
         self.outbox.add(message)
         if message["role"] == "assistant":
-            self._last_reply_run = run
+            self._last_sent_reply = message.at[0]
         for block in within(message["content"]):
             if block["type"] in ("image", "document"):
                 self.ledger.add(block, run)
@@ -283,7 +293,7 @@ class Mender:
         """False if no attachment needs to give way, or none can."""
         outbox, setting, findings = self.outbox, self.setting, self.findings
         going, reason = self.ledger.giving_way(
-            outbox.size, setting.room, setting.max_images, self._last_reply_run, findings
+            outbox.size, setting.room, setting.max_images, self._last_sent_reply, findings
         )
         if not going:
             return False
@@ -305,7 +315,7 @@ class Mender:
             for index in range(documents[0].run, len(outbox.runs)):
                 if outbox.runs[index].role == "assistant":
                     outbox.rewrite(index, lambda message: uncite_documents(message, findings))
-        if max(outbox.with_thinking, default=-1) > going[0].run:
+        if any(outbox.runs[index].last_thinker > going[0].at[0] for index in outbox.with_thinking):
             self._binding.drop_sent("attachments had given way")
         return True
 

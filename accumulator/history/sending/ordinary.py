@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 
 from accumulator.fold.shapes import JSONObject
+from accumulator.history.sending import attachments
+from accumulator.history.sending.findings import Findings, Part, Place, part
 from accumulator.history.sending.mender import Mender
 from accumulator.history.sending.outbox import Origins, Run
 from accumulator.history.sending.rules import MAX_NAME
@@ -18,6 +20,7 @@ from accumulator.history.sending.thinking import Produced
 from accumulator.history.turn import Turn
 
 _STOPS = ("end_turn", "tool_use", "stop_sequence", "max_tokens")
+_MOST_IMAGES = 8  # In a run, so that little is done in vain when it turns out to pass a limit.
 _DIRECT = {"type": "direct"}
 
 
@@ -35,17 +38,21 @@ def add_ordinary(
     origins: list[Origins] = []
     ids: dict[str, int] = {}  # Of the calls, each with the index of its turn.
     waiting: set[str] = set()
+    images: list[Part] = []
     prefix, used = turns[start].prefix, mender.pairing.uses
     needs_digest = produced.prefix.messages or mender.digests is not None  # So one at a time.
     author: Any = ...  # None would be a reply that names no model.
-    may_think = has_thinking = False
+    may_think, thinkers = False, [0]  # The numbers of the turns that think.
     end, kept, is_answering, is_whole = start, 0, False, True
     for index in range(start, len(turns)):
         turn = turns[index]
         message = turn.message
         content: Any = message.get("content")
         if len(message) == 2 and message.get("role") == "user":
-            if not (_answers(content, waiting) if is_answering else _is_words(content)):
+            if is_answering:
+                if not _answers(content, waiting, number + index - start, images, mender):
+                    break
+            elif not _is_words(content):
                 break
             if is_answering and messages[-1]["role"] == "user":
                 if not mender.is_stored:
@@ -66,7 +73,7 @@ def add_ordinary(
                 break
         else:
             break
-        if kept and needs_digest:
+        if kept and (needs_digest or len(images) >= _MOST_IMAGES):
             break
         if turn.prefix != prefix or turn.status != "complete" or type(content) is not list:
             break
@@ -92,7 +99,7 @@ def add_ordinary(
                     break
                 if type(block.get("thinking")) is not str:
                     break
-                has_thinking = True
+                thinkers.append(number + index - start)
             else:
                 break
         else:
@@ -110,11 +117,15 @@ def add_ordinary(
     del messages[kept:], origins[kept:]
     while ids and next(reversed(ids.values())) >= end:
         ids.popitem()
+    after = number + end - start
+    images = [image for image in images if image.at[0] < after]
+    last_thinker = next(one for one in reversed(thinkers) if one < after)
+    last_reply = next(at for at in range(end - 1, -1, -1) if turns[at].role == "assistant")
     with suppress(UnicodeEncodeError):
-        run = Run(msgspec.json.encode(messages), origins, "user", None, has_thinking)
-        if mender.add_run(run, messages, ids.keys()):
+        run = Run(msgspec.json.encode(messages), origins, "user", None, last_thinker)
+        if mender.add_run(run, messages, ids.keys(), images, number + last_reply - start):
             return end - start
-    mender.by_the_rules = number + end - start  # So that these are not tried again and again.
+    mender.by_the_rules = after  # So that these are not tried again and again.
     return 0
 
 
@@ -131,6 +142,16 @@ def _is_call(block: JSONObject) -> bool:
     )
 
 
+def _sound_image(block: Any, at: Place, mender: Mender) -> Part | None:
+    if type(block) is not dict or len(block) != 2 or block.get("type") != "image":
+        return None
+    if type(block.get("source")) is not dict:
+        return None
+    findings = Findings()
+    image = attachments.mended(part(block, at), mender.setting.max_image_bytes, findings)
+    return None if findings.changes else image
+
+
 def _is_words(content: Any) -> bool:
     if type(content) is str:
         return content != "" and not content.isspace()
@@ -144,18 +165,28 @@ def _is_words(content: Any) -> bool:
     return True
 
 
-def _answers(content: Any, waiting: set[str]) -> bool:
-    """Whether this is only plain results for these calls, which are then struck off."""
+def _answers(
+    content: Any, waiting: set[str], number: int, images: list[Part], mender: Mender
+) -> bool:
+    """Whether this is only plain results for these calls. Strikes them off, and gathers images."""
     if type(content) is not list or not content:
         return False
-    for block in content:
+    for position, block in enumerate(content):
         call_id = block.get("tool_use_id")
         if block["type"] != "tool_result" or type(call_id) is not str or call_id not in waiting:
             return False
         if len(block) != 3 and (len(block) != 4 or type(block.get("is_error")) is not bool):
             return False
         if not ((type(inner := block.get("content")) is str and inner) or _is_words(inner)):
-            return False
+            if type(inner) is not list or not inner or block.get("is_error"):
+                return False
+            for step, one in enumerate(inner):
+                if image := _sound_image(
+                    one, (number, "content", position, "content", step), mender
+                ):
+                    images.append(image)
+                elif not _is_words([one]):
+                    return False
         waiting.remove(call_id)
     return True
 

@@ -29,7 +29,7 @@ class Run(NamedTuple):
     origins: list[Origins]
     role: str | None  # Of its last message; None if that only sets options.
     last_kind: str | None  # The type of that message's last block.
-    has_thinking: bool  # That is signed.
+    last_thinker: int  # The number of the last turn with signed thinking, or 0.
     has_marks: bool = False
 
 
@@ -59,7 +59,7 @@ class Outbox:
         self.add_run(_run_of([message]))
 
     def add_run(self, run: Run, messages: list[JSONObject] | None = None) -> None:
-        if run.has_thinking:
+        if run.last_thinker:
             self.with_thinking.add(len(self.runs))
         if messages:
             self._at_hand[len(self.runs)] = messages
@@ -78,7 +78,7 @@ class Outbox:
         self.runs[index] = new
         self.size += size_of(new) - size_of(old)
         self._at_hand.pop(index, None)
-        if not new.has_thinking:
+        if not new.last_thinker:
             self.with_thinking.discard(index)
         if index < self._digested:
             self._digest, self._digested = RunningDigest(), 0
@@ -136,14 +136,14 @@ def size_of(run: Run) -> int:
 
 def _run_of(messages: list[Part]) -> Run:
     sent, origins = [], list[Origins]()
-    has_thinking = has_marks = False
+    last_thinker, has_marks = 0, False
     for message in messages:
         places: dict[Path, Place] = {(): message.at}
         open_lists: list[tuple[Path, list[Part]]] = [((), message["content"])]
         for path, blocks in open_lists:
             for position, block in enumerate(blocks):
                 places[(*path, position)] = block.at
-                has_thinking = has_thinking or is_signed(block)
+                last_thinker = block.at[0] if is_signed(block) else last_thinker
                 has_marks = has_marks or block.get("cache_control") is not None
                 if inner := holder(block):
                     open_lists.append(((*path, position), inner["content"]))
@@ -153,7 +153,7 @@ def _run_of(messages: list[Part]) -> Run:
         sent.append(message | {"content": blocks[0]["text"]} if is_string else message)
     last = messages[-1] if messages and messages[-1]["content"] else None
     role, kind = (last["role"], last["content"][-1]["type"]) if last else (None, None)
-    return Run(msgspec.json.encode(sent), origins, role, kind, has_thinking, has_marks)
+    return Run(msgspec.json.encode(sent), origins, role, kind, last_thinker, has_marks)
 
 
 def place_of(origins: Origins, path: Path) -> Place:
