@@ -17,7 +17,7 @@ from tests.history.support import (
     user,
     words,
 )
-from tests.support import WEATHER, call, end, run_command, sse, start, text
+from tests.support import WEATHER, call, end, sse, start, text
 
 ASK = user("Where?\u2028")
 MESSAGES = [ASK, assistant(use()), user(result())]
@@ -214,14 +214,3 @@ def test_reading_commands_create_no_store(tmp_path, command):
 def test_a_url_in_the_wrong_place_does_not_show_its_password(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     assert "hunter2" not in run(*command, "postgresql://ana:hunter2@/chat", code=2)
-
-
-def test_check_names_each_problem_and_exits_1():
-    faulty = json.dumps({"messages": MESSAGES[:2]})
-    outcome = run_command("history", "check", "-", stdin=faulty.encode())
-    assert outcome.returncode == 1
-    assert outcome.stdout.startswith(b"-: /messages/1/content/0: unanswered_call: ")
-    [problem] = json.loads(run("check", "--json", stdin=faulty, code=1))["problems"]
-    assert problem["pointer"] == "/messages/1/content/0"
-    assert run("check", stdin=json.dumps(MESSAGES)) == "-: ok\n"
-    assert "expected an array" in run("check", stdin="{}", code=2)

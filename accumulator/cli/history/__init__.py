@@ -1,7 +1,6 @@
 """`accumulator history`"""
 
 import re
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -9,17 +8,16 @@ import click
 
 import accumulator.history as library
 from accumulator.cli.common import (
-    FOUND_FAULT,
     Failure,
     json_option,
-    read_json,
     say,
     say_json,
     stream_failure,
 )
 from accumulator.cli.history.importing import read_import
+from accumulator.cli.history.requests import check, repair
 from accumulator.cli.history.transcript import transcript
-from accumulator.history import HistoryError, check_history, export_lines, total_usage
+from accumulator.history import HistoryError, export_lines, total_usage
 from accumulator.history.turn import as_object
 
 if TYPE_CHECKING:
@@ -49,7 +47,7 @@ def _screened(message: str) -> str:
 
 @click.group("history", cls=_HistoryCommands)
 def command() -> None:
-    """Work on a store of conversations, or check anyone's messages.
+    """Work on a store of conversations, or check and repair anyone's request.
 
     STORE is the path of a SQLite file, or a postgresql:// URL. Only `import` creates one.
 
@@ -192,28 +190,8 @@ def import_file(store: str, file: str, into: str | None, as_json: bool) -> None:
         raise stream_failure(found.fault)
 
 
-@command.command()
-@click.argument("file", default="-")
-@json_option
-def check(file: str, as_json: bool) -> None:
-    """Say why the API would refuse these messages, and where.
-
-    FILE holds an array of messages, or a request with `messages`. Exits 1 if anything is found.
-
-    \b
-    Example:
-      accumulator history check request.json
-    """
-    value = read_json(file)
-    if not (isinstance(value, list) or (isinstance(value, dict) and "messages" in value)):
-        raise Failure(f"{file}: expected an array of messages, or an object with 'messages'")
-    problems = check_history(value if isinstance(value, list) else value["messages"])
-    if as_json:
-        say_json({"file": file, "problems": [problem._asdict() for problem in problems]})
-    else:
-        lines = [f"{file}: {one.pointer}: {one.code}: {one.reason}" for one in problems]
-        say("\n".join(lines) or f"{file}: ok")
-    sys.exit(FOUND_FAULT if problems else 0)
+command.add_command(check)
+command.add_command(repair)
 
 
 def _check_exist(history: "History", names: Iterable[str]) -> None:

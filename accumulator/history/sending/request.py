@@ -41,14 +41,23 @@ def repair_request(request: Mapping[str, Any]) -> Repair:
         raise ValueError(_NO_OBJECT.reason)
     if not isinstance(messages := _plain(request.get("messages")), list):
         raise ValueError(_NO_ARRAY.reason)
-    setting = Setting.for_request(request)
-    mender = _mended(setting, messages)
-    if changes := sorted(mender.findings.changes):
-        mended = mender.request()
-        mended["messages"] += messages[-1:] if _ends_open(messages) else []
-    else:
-        mended = setting.head | {"messages": messages}
+    mended, changes = _repaired(Setting.for_request(request), messages)
     return Repair({key: mended[key] for key in {**request, **mended}}, changes)
+
+
+def repair_history(messages: list[Any]) -> tuple[list[Any], list[Change]]:
+    """As `repair_request`, where the rest of the request is not known."""
+    mended, changes = _repaired(Setting.for_messages(), _plain(messages))
+    return mended["messages"], changes
+
+
+def _repaired(setting: Setting, messages: list[Any]) -> Repair:
+    mender = _mended(setting, messages)
+    if not (changes := sorted(mender.findings.changes)):
+        return Repair(setting.head | {"messages": messages}, [])
+    mended = mender.request()
+    mended["messages"] += messages[-1:] if _ends_open(messages) else []
+    return Repair(mended, changes)
 
 
 def _problems(setting: Setting, messages: Any) -> list[Problem]:

@@ -1,0 +1,83 @@
+"""`accumulator history check` and `repair`, which need no store."""
+
+import sys
+from typing import Any
+
+import click
+
+from accumulator.cli.common import FOUND_FAULT, json_option, read_json, say, say_json, tell
+from accumulator.history import Change, Problem, check_history, check_request, repair_request
+from accumulator.history.sending.request import repair_history
+from accumulator.live.terminal import one_line
+
+
+@click.command()
+@click.argument("file", default="-")
+@json_option
+def check(file: str, as_json: bool) -> None:
+    """Say why the API would refuse a request, and where.
+
+    FILE holds a request, or only its array of messages. Exits 1 if a problem is certain.
+
+    \b
+    Example:
+      accumulator history check request.json
+    """
+    problems = _problems(read_json(file, _request_or_messages))
+    if as_json:
+        say_json({"file": file, "problems": [problem._asdict() for problem in problems]})
+    else:
+        say("\n".join(f"{file}: {_problem_line(one)}" for one in problems) or f"{file}: ok")
+    sys.exit(FOUND_FAULT if any(problem.certain for problem in problems) else 0)
+
+
+@click.command()
+@click.argument("file", default="-")
+@json_option
+def repair(file: str, as_json: bool) -> None:
+    """Print a request that is mended so that the API takes it.
+
+    FILE holds a request, or only its array of messages. Each change goes to standard error.
+    Exits 1 if a certain problem is left, as in a request with 32 MB of text.
+
+    \b
+    Example:
+      accumulator history repair request.json > mended.json
+    """
+    given = read_json(file, _request_or_messages)
+    mended, changes = repair_history(given) if isinstance(given, list) else repair_request(given)
+    left = [problem for problem in _problems(mended) if problem.certain]
+    if as_json:
+        say_json(
+            {
+                "file": file,
+                "messages" if isinstance(given, list) else "request": mended,
+                "changes": [change._asdict() for change in changes],
+                "problems": [problem._asdict() for problem in left],
+            }
+        )
+    else:
+        say_json(mended)
+        lines = [*map(_change_line, changes), *(f"not mended: {_problem_line(p)}" for p in left)]
+        tell("\n".join(f"{file}: {line}" for line in lines or ["nothing to mend"]))
+    sys.exit(FOUND_FAULT if left else 0)
+
+
+def _request_or_messages(value: Any) -> Any:
+    if not isinstance(value.get("messages") if isinstance(value, dict) else value, list):
+        raise ValueError("expected an array of messages, or a request that has one as 'messages'")
+    return value
+
+
+def _problems(value: Any) -> list[Problem]:
+    return check_history(value) if isinstance(value, list) else check_request(value)
+
+
+def _problem_line(problem: Problem) -> str:
+    doubt = "" if problem.certain else " (not certain)"
+    return one_line(f"{problem.pointer}: {problem.code}: {problem.reason}{doubt}")
+
+
+def _change_line(change: Change) -> str:
+    place = f"/messages/{change.turn - 1}: " if change.turn else ""
+    return one_line(f"{place}{change.code}: {change.detail}")
