@@ -8,14 +8,14 @@ messages, the reply also comes as `stream_event` lines, and those count: they ha
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.grammar import EVENT_TYPES, kind_of
 from accumulator.fold.values import encode_json
-from accumulator.wire.document import OPENING_EVENTS, as_events
+from accumulator.wire.document import OPENING_EVENTS
 
 Line = Mapping[str, Any]
 _OBJECT = dict, Mapping  # The first is the quicker test.
@@ -45,6 +45,12 @@ class LoggedReply(msgspec.Struct, gc=False):
     is_given_up: bool = False
 
 
+class KeptLine(NamedTuple):
+    line: Line
+    number: int
+    reply: LoggedReply | None  # The one that it is part of.
+
+
 def agent_of(line: Line) -> str:
     """Empty for the main agent."""
     if line.get("isSidechain"):
@@ -60,6 +66,7 @@ class ClaudeCodeLog:
 
     def __init__(self, line_number: Callable[[], int], max_bytes: int, *, is_live: bool) -> None:
         self.has_conversation = False  # More than its `init` has come.
+        self.kept: list[KeptLine] | None = None  # Set it to a list, and all lines are kept.
         self._line_number, self._max_bytes, self._is_live = line_number, max_bytes, is_live
         self._queue: deque[LoggedReply] = deque()
         self._by_id: dict[str | None, LoggedReply] = {}
@@ -71,23 +78,27 @@ class ClaudeCodeLog:
         queue, latest = self._queue, self._latest
         for line in lines:
             kind = line.get("type") if isinstance(line, _OBJECT) else None
+            reply = None
             if kind == "assistant":
-                self._assistant(line)
+                reply = self._assistant(line)
             elif kind == "user":
-                if (reply := latest.get(agent_of(line))) and not reply.events:
-                    reply.is_open = reply.is_doubted = False  # The conversation went on from it.
+                if (last := latest.get(agent_of(line))) and not last.events:
+                    last.is_open = last.is_doubted = False  # The conversation went on from it.
             elif kind == "stream_event":
-                yield from self._event(line.get("event"), agent_of(line))
+                reply = self._event(line.get("event"), agent_of(line))
             elif kind == "system" or kind == "result":
                 self._notice(line, kind)
-            elif kind in EVENT_TYPES or kind == "message":
-                for event in as_events(line) if kind == "message" else (line,):
-                    yield from self._event(event, "")
+            elif kind == "message":
+                reply = self._assistant({"message": line})
+            elif kind in EVENT_TYPES:
+                reply = self._event(line, "")
+            if self.kept is not None and kind:
+                self.kept.append(KeptLine(line, self._line_number(), reply))
             if not self.has_conversation:
                 self.has_conversation = kind not in ("system", "stream_event")
             while queue and len(queue) > queue[0].wait:
-                if reply := self._release():
-                    yield reply
+                if released := self._release():
+                    yield released
 
     def spoil(self, fault: StreamError, data: bytes) -> None:
         """A line could not be read. It fails the replies that it may be part of, or else itself."""
@@ -114,16 +125,16 @@ class ClaudeCodeLog:
             if released := self._release():
                 yield released
 
-    def _assistant(self, line: Line) -> None:
+    def _assistant(self, line: Line) -> LoggedReply | None:
         if not isinstance(message := line.get("message"), _OBJECT):
-            return
+            return None
         content, stop_reason = message.get("content"), message.get("stop_reason")
         if message.get("model") == "<synthetic>" or not (content or stop_reason):
-            return  # Claude Code writes its own notices, such as API errors, in this form too.
+            return None  # Claude Code writes its own notices, such as API errors, in this form.
         reply_id = _id_of(message)
         if (reply := self._by_id.get(reply_id)) is None:
             if hash(reply_id) in self._given:
-                return  # It came as events.
+                return None  # It came as events.
             agent = agent_of(line)
             if stop_reason and (broken := self._latest.get(agent)) and broken.events:
                 broken.is_doubted = broken.is_open  # Claude Code asked again, without streaming.
@@ -132,28 +143,29 @@ class ClaudeCodeLog:
         if not reply.is_queued:
             self._enqueue(reply, _WAIT_FOR_LATEST)
         if reply.events:
-            return
+            return reply
         reply.body, reply.is_open, reply.is_doubted = message, not stop_reason, False
         if time := line.get("timestamp") or line.get("uuid"):
             if content in (contents := reply.contents_at.setdefault(str(time), [])):
-                return
+                return reply
             contents.append(content)
         if type(content) is list:
             reply.blocks += content
         elif content:
             reply.blocks.append({"type": "text", "text": content})
+        return reply
 
-    def _event(self, event: Any, agent: str) -> Iterator[LoggedReply]:
+    def _event(self, event: Any, agent: str) -> LoggedReply | None:
         kind, reply, number = kind_of(event), self._latest.get(agent), self._line_number()
         reply_id = _id_of(event.get("message")) if kind == "message_start" else None
         if kind == "message_start":
             self._given.add(hash(reply_id or ""))
         if self._is_live:
-            yield LoggedReply(agent, reply_id, [number], [event])
-            return
+            self._queue.appendleft(LoggedReply(agent, None, [number], [event], wait=0))
+            return None
         if not (reply and reply.events and reply.is_open):
             if kind not in OPENING_EVENTS:
-                return
+                return None
             reply = self._begin(agent, reply_id, 0)
         elif kind == "message_start" and (reply.is_doubted or reply.events != [event]):
             reply = self._begin(agent, reply_id, 0)
@@ -167,6 +179,7 @@ class ClaudeCodeLog:
         if kind == "message_stop" and _has_stop_reason(reply):
             reply.is_open = reply.is_doubted = False
             self._enqueue(reply, wait=0)
+        return reply
 
     def _notice(self, line: Line, kind: str) -> None:
         subtype = line.get("subtype")

@@ -75,7 +75,12 @@ class Opener:
         return read_exchanges(self.rest(), self._max_depth, self.allowance)
 
 
-def _is_whole_file(held: bytearray) -> bool | None:
+def needs_opening(data: bytes) -> bool:
+    """Whether this is a cassette or a HAR file, or is compressed."""
+    return data.startswith(PACKED) or bool(_is_whole_file(data))
+
+
+def _is_whole_file(held: bytes | bytearray) -> bool | None:
     if len(held) < _SHORTEST_HEAD:
         return None
     if not held[0]:  # A Bedrock frame, which would pass for UTF-32.

@@ -12,6 +12,7 @@ from accumulator.live.terminal import one_line
 from accumulator.reading.log_reader import outcome_of
 from accumulator.reading.reader import Reader
 from accumulator.reading.separator import Separator
+from accumulator.sources import Source
 
 Limits = Mapping[str, Any]
 
@@ -23,6 +24,10 @@ def responses_in(file: str, message: int | None, limits: Limits = _DEFAULTS) -> 
     """All the responses of any file, or the one that `message` picks. There is at least one."""
     responses = Separator(**limits).responses(source_of(file))
     return chosen(responses, message) if message else responses
+
+
+def picked(source: Source, message: int) -> SavedResponse:
+    return chosen(Separator().responses(source), message)[0]
 
 
 def opened(

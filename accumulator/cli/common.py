@@ -29,9 +29,9 @@ class Failure(click.ClickException):
         self.exit_code = exit_code  # type: ignore[misc]
 
 
-def stream_failure(error: StreamError) -> Failure:
+def stream_failure(error: StreamError, file: str | None = None) -> Failure:
     exit_code = next(code for ending, code in _ENDINGS.items() if isinstance(error, ending))
-    return Failure(f"{error.code}: {error}", exit_code)
+    return Failure(f"{file}: " * bool(file) + f"{error.code}: {error}", exit_code)
 
 
 def source_of(file: str) -> Path | IO[bytes]:

@@ -24,7 +24,7 @@ _MOST_UNKNOWN_EVENTS = 3  # More of them, and no message, show another protocol.
 def with_cause(error: StreamError, decoder: Decoder, clues: Clues, *, is_log: bool) -> StreamError:
     """This error, or one that names its cause better."""
     if error.code == "second_message" and not is_log:
-        error.add_detail(f"if the input is a log of several messages, {USE_ALL}")
+        error.add_detail(USE_ALL)
     elif isinstance(error, IncompleteStream) and clues.end and clues.end.cause:
         error.add_detail(f"the connection was lost: {clues.end.cause!r:.200}")
     elif error.partial is None and error.code in ("incomplete", "not_json", "bad_frame"):

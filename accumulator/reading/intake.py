@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from accumulator.captures.exchanges import Exchanges
     from accumulator.captures.opener import Opener
 
-USE_ALL = "accumulate_all, or `--all`, reads each of them"
+USE_ALL = "to read several, use `fold --all` or accumulate_all"
 
 # A line of Claude Code is known by its type, or by one of its keys.
 _LINES_WITH_MESSAGES = "stream_event", "assistant", "user"
@@ -48,6 +48,7 @@ class Intake(ABC):
 
     is_log = False
     takes_batches = False
+    keeps_lines = False  # Those of Claude Code, in `claude_code.kept`.
     response: Any = None  # The HTTP response, where the source has one.
     fault: StreamError | None = None  # Once there is one, each call raises it again.
     # Between them, these get the stream before it is folded: as bytes, or else as values.
@@ -196,6 +197,7 @@ class Intake(ABC):
             self.claude_code = ClaudeCodeLog(
                 lambda: decoder.line, self.max_message_bytes, is_live=is_live
             )
+            self.claude_code.kept = [] if self.keeps_lines else None
         return self.claude_code is not None
 
     def _of_replies(self, replies: "Iterable[LoggedReply]") -> Iterable[Any]:

@@ -153,6 +153,7 @@ def test_no_key_or_cookie_reaches_a_page_or_a_report(name):
     commands = [
         ["check"],
         ["check", "--json"],
+        ["history", "check"],
         ["diff", "-"],
         ["diff", "-", "--json"],
         ["explain"],

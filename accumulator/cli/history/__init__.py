@@ -1,6 +1,7 @@
 """`accumulator history`"""
 
 import re
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,10 @@ import accumulator.history as library
 from accumulator.cli.common import (
     Failure,
     json_option,
+    message_option,
     say,
     say_json,
-    stream_failure,
 )
-from accumulator.cli.history.importing import read_import
 from accumulator.cli.history.requests import check, repair
 from accumulator.cli.history.transcript import transcript
 from accumulator.history import HistoryError, export_lines, total_usage
@@ -157,37 +157,29 @@ def delete(store: str, conversations: tuple[str, ...], as_json: bool) -> None:
 
 @command.command("import")
 @click.argument("store")
-@click.argument("file", default="-")
-@click.option("--into", metavar="NAME", help="The conversation; by default, named after FILE.")
+@click.argument("files", nargs=-1)
+@click.option("--into", metavar="NAME", help="The conversation; by default, named after each file.")
+@message_option
 @json_option
-def import_file(store: str, file: str, into: str | None, as_json: bool) -> None:
-    """Add turns to a store. FILE is an export, messages, a request or a captured stream.
+def import_files(
+    store: str, files: tuple[str, ...], into: str | None, message: int | None, as_json: bool
+) -> None:
+    """Add turns to a store.
 
-    A stream that ends badly is stored as an interrupted turn, and exits 3, 4 or 5.
+    Each file is an export, messages, a request, a captured stream, a cassette, a HAR file or
+    a log of Claude Code. The default is standard input. A stream that ends badly is stored as
+    an interrupted turn, and exits 3, 4 or 5.
 
     \b
     Example:
       accumulator history import chat.db reply.sse --into trip
     """
-    found = read_import(file, into)
+    from accumulator.cli.history import importing
+
+    imports = importing.read_imports(files or ("-",), into, message)
     with library.History(store) as history:
-        if found.kind == "export":
-            added = history._merge(found.conversations)
-        else:
-            [(name, conversation)] = found.conversations.items()
-            turns = conversation.turns
-            if found.kind == "stream":  # `append` stores a repeated response once.
-                before = len(history.turns(name))
-                added = {name: [history.append(name, turn) for turn in turns][-1].number - before}
-            else:
-                added = {name: len(history.extend(name, turns))}
-    if as_json:
-        say_json({"added": added})
-    else:
-        for name, count in added.items():
-            say(f"{name}: added {count} turn{'' if count == 1 else 's'}")
-    if found.fault:
-        raise stream_failure(found.fault)
+        added = importing.store(history, imports)
+    sys.exit(importing.report(imports, added, as_json))
 
 
 command.add_command(check)

@@ -1,34 +1,57 @@
 """`accumulator history check` and `repair`, which need no store."""
 
+import re
 import sys
 from typing import Any
 
 import click
 
-from accumulator.cli.common import FOUND_FAULT, json_option, read_json, say, say_json, tell
+from accumulator.cli.common import (
+    FOUND_FAULT,
+    Failure,
+    json_option,
+    message_option,
+    parsed_json,
+    read_bytes,
+    read_json,
+    say,
+    say_json,
+    tell,
+)
+from accumulator.cli.history.captured_requests import Sent, captured_requests
 from accumulator.history import Change, Problem, check_history, check_request, repair_request
 from accumulator.history.sending.request import repair_history
 from accumulator.live.terminal import one_line
 
+_PLAIN_REQUEST = re.compile(rb'\s*(\[\s*\{\s*"(role|content)"|\{\s*"(model|max_tokens|messages)")')
+
 
 @click.command()
 @click.argument("file", default="-")
+@message_option
 @json_option
-def check(file: str, as_json: bool) -> None:
+def check(file: str, message: int | None, as_json: bool) -> None:
     """Say why the API would refuse a request, and where.
 
-    FILE holds a request, or only its array of messages. Exits 1 if a problem is certain.
+    FILE holds a request, or only its array of messages. Of a cassette, a HAR file or a log of
+    Claude Code, each request is checked. Exits 1 if a problem is certain.
 
     \b
     Example:
       accumulator history check request.json
     """
-    problems = _problems(read_json(file, _request_or_messages))
+    found = [
+        (sent.place_of(problem.pointer), problem)
+        for sent in _requests_in(file, message)
+        for problem in _problems(sent.request)
+    ]
     if as_json:
-        say_json({"file": file, "problems": [problem._asdict() for problem in problems]})
+        problems = [one._asdict() | ({"place": place} if place else {}) for place, one in found]
+        say_json({"file": file, "problems": problems})
     else:
-        say("\n".join(f"{file}: {_problem_line(one)}" for one in problems) or f"{file}: ok")
-    sys.exit(FOUND_FAULT if any(problem.certain for problem in problems) else 0)
+        lines = (": ".join(filter(None, [file, place, _problem_line(one)])) for place, one in found)
+        say("\n".join(lines) or f"{file}: ok")
+    sys.exit(FOUND_FAULT if any(problem.certain for _, problem in found) else 0)
 
 
 @click.command()
@@ -61,6 +84,18 @@ def repair(file: str, as_json: bool) -> None:
         lines = [*map(_change_line, changes), *(f"not mended: {_problem_line(p)}" for p in left)]
         tell("\n".join(f"{file}: {line}" for line in lines or ["nothing to mend"]))
     sys.exit(FOUND_FAULT if left else 0)
+
+
+def _requests_in(file: str, message: int | None) -> list[Sent]:
+    data = read_bytes(file)
+    is_plain = _PLAIN_REQUEST.match(data)  # To spare a large request a second reading.
+    if is_plain or (requests := captured_requests(data, message)) is None:
+        if message:
+            raise Failure(f"{file}: --message picks from a capture, and this is none")
+        return [Sent(parsed_json(file, data, _request_or_messages))]
+    if not requests:
+        raise Failure(f"{file}: it holds no request" + f" for message {message}" * bool(message))
+    return requests
 
 
 def _request_or_messages(value: Any) -> Any:
