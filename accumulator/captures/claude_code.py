@@ -88,7 +88,7 @@ class ClaudeCodeLog:
                 reply = self._event(line.get("event"), agent_of(line))
             elif kind == "system" or kind == "result":
                 self._notice(line, kind)
-            elif kind == "message":
+            elif kind == "message" and "stop_reason" in line:
                 reply = self._assistant({"message": line})
             elif kind in EVENT_TYPES:
                 reply = self._event(line, "")
@@ -126,12 +126,13 @@ class ClaudeCodeLog:
                 yield released
 
     def _assistant(self, line: Line) -> LoggedReply | None:
-        if not isinstance(message := line.get("message"), _OBJECT):
+        message: Any = line.get("message")
+        if (reply_id := _id_of(message)) is None and not _is_response(message):
+            self._refuse()
             return None
         content, stop_reason = message.get("content"), message.get("stop_reason")
         if message.get("model") == "<synthetic>" or not (content or stop_reason):
             return None  # Claude Code writes its own notices, such as API errors, in this form.
-        reply_id = _id_of(message)
         if (reply := self._by_id.get(reply_id)) is None:
             if hash(reply_id) in self._given:
                 return None  # It came as events.
@@ -154,6 +155,14 @@ class ClaudeCodeLog:
         elif content:
             reply.blocks.append({"type": "text", "text": content})
         return reply
+
+    def _refuse(self) -> None:
+        """Other agents imitate this format, with other things in `message`."""
+        fault = InvalidStream("not_a_stream", "an assistant line holds no Messages response")
+        fault.line = self._line_number() or None
+        if not (self._given or self._latest):
+            raise fault
+        self.spoil(fault, b"")
 
     def _event(self, event: Any, agent: str) -> LoggedReply | None:
         kind, reply, number = kind_of(event), self._latest.get(agent), self._line_number()
@@ -228,6 +237,10 @@ class ClaudeCodeLog:
 def _id_of(message: Any) -> str | None:
     found = message.get("id") if isinstance(message, _OBJECT) else None
     return found if type(found) is str and found else None
+
+
+def _is_response(message: Any) -> bool:
+    return isinstance(message, _OBJECT) and "content" in message and "model" in message
 
 
 def _may_be_of(reply: LoggedReply, data: bytes) -> bool:

@@ -31,7 +31,8 @@ class Half(NamedTuple):
         status = fields.get("code", fields.get("status_code", fields.get("status")))
         if isinstance(status, dict):
             status = status.get("code", status.get("status_code"))
-        return int(found[0]) if (found := re.match(r"\d{1,3}", str(status))) else None
+        found = re.match(r"-?\d{1,3}", str(status))  # Playwright writes -1 for no answer.
+        return max(int(found[0]), 0) if found else None
 
     def headers(self) -> Iterator[tuple[str, str]]:
         """With names in lower case. A HAR file's own list of cookies is among them."""

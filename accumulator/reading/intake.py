@@ -23,9 +23,14 @@ if TYPE_CHECKING:
 
 USE_ALL = "to read several, use `fold --all` or accumulate_all"
 
-# A line of Claude Code is known by its type, or by one of its keys.
-_LINES_WITH_MESSAGES = "stream_event", "assistant", "user"
-_SESSION_KEYS = "sessionId", "session_id", "leafUuid", "isSnapshotUpdate"
+# The types of the lines of Claude Code, and a key that such a line has.
+_LINES_WITH_MESSAGES = {"stream_event": "event", "assistant": "message", "user": "message"}
+_FIRST_LINES = {
+    "system": "session_id",
+    "summary": "leafUuid",
+    "queue-operation": "sessionId",
+    "file-history-snapshot": "snapshot",
+}
 
 
 class Clues:
@@ -187,10 +192,10 @@ class Intake(ABC):
 
     def _begins_claude_code(self, value: Any, kind: Any) -> bool:
         """Begin to read a log of Claude Code, if this value is a line of one."""
-        if not isinstance(kind, str) or "." in kind:  # Managed Agents has sessions too.
+        if not isinstance(kind, str):
             return False
-        is_first = self.accumulator.stage == "waiting" and self.decoder.format != "sse"
-        if kind in _LINES_WITH_MESSAGES or (is_first and value.keys() & _SESSION_KEYS):
+        is_first = self.accumulator.stage == "waiting" and _FIRST_LINES.get(kind) in value
+        if is_first or _LINES_WITH_MESSAGES.get(kind) in value:
             from accumulator.captures.claude_code import ClaudeCodeLog
 
             decoder, is_live = self.decoder, not (self.is_log or self.takes_batches)

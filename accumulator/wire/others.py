@@ -34,6 +34,9 @@ _CONTAINERS = {
 _QUOTED = r"""["'`](event|data):|["'`]\Z|("{3}|'{3}|[=(] ?`|<<[-~]\S{1,40})\\?\s*\Z|\x00"""
 
 _PRINTOUTS = {
+    r'"type": ?"result",\s*"subtype"': (
+        "only the result of Claude Code; run it with --output-format stream-json --verbose"
+    ),
     r"anthropic\._base_client|Request options: \{|\[log_\w+\] (sending request|post )": (
         "a debug log of the SDK, which does not hold the response's body"
     ),

@@ -151,6 +151,7 @@ def test_only_the_responses_of_the_messages_api_count():
         entry({"text": stream("page")}, method="GET"),
         entry({"text": json.dumps(refused)}, status=529),
         entry({}, status=0),
+        entry({}, status=-1),
         entry({"text": stream("one")}),
         entry({"text": '{"input_tokens": 3}'}, url=f"{URL}/count_tokens"),
         entry({"text": '{"choices": []}'}, url="https://a/v1/chat/completions"),

@@ -29,6 +29,15 @@ OTHERS = {
     "completions": (sse([{"type": "completion", "completion": "a"}]), "Text Completions"),
     "unknown_lines": (json_lines(*[{"type": "step"}] * 9), "neither an event"),
     "other_messages": (json_lines({"type": "message", "content": "a"}), "neither an event"),
+    "other_agent": (
+        json_lines(
+            {"type": "system", "session_id": "s"},
+            {"type": "assistant", "message": {"role": "model", "parts": [{"text": "a"}]}},
+        ),
+        "holds no Messages response",
+    ),
+    "other_chat": (json_lines(*[{"type": "user", "text": "a"}] * 9), "neither an event"),
+    "result_alone": (json_lines({"type": "result", "subtype": "success"}), "stream-json"),
     "wrapped_events": (json.dumps({"type": "log", "chunks": EVENTS}), "neither an event"),
     "dict_reprs": ("\n".join(map(repr, EVENTS)), "Python reprs"),
     "bytes_repr": (repr(STREAM.encode()), "Python reprs"),

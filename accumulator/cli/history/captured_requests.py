@@ -51,7 +51,7 @@ def _of_log(reader: LogReader, outcomes: list[Outcome], message: int | None) -> 
             turns = turns[: next(ends, 0)]
         sent = turns[max((n for n, said in enumerate(turns) if said.is_summary), default=0) :]
         messages = [
-            {"role": "assistant" if said.reply else "user", "content": said.message["content"]}
+            {"role": "assistant" if said.reply else "user", "content": said.message.get("content")}
             for said in sent
         ]
         if messages:
