@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from accumulator import Finding, check
-from accumulator.cli.choosing import responses_in
+from accumulator.cli.choosing import picked
 from accumulator.cli.common import (
     FOUND_FAULT,
     WRONG_CALL,
@@ -43,7 +43,7 @@ def command(
     exit_code = 0
     for file in files or ("-",):
         try:
-            source = responses_in(file, message, limits) if message else source_of(file)
+            source = [picked(source_of(file), message, limits)] if message else source_of(file)
             findings = check(source, log=is_log and not message, **limits)
         except OSError as error:  # The other files are still worth checking.
             Failure(f"{file}: {error.strerror}").show()

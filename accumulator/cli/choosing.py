@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from accumulator.captures import SavedResponse
-from accumulator.cli.common import Failure, read_bytes, source_of, stream_failure
+from accumulator.cli.common import Failure, read_bytes, stream_failure
 from accumulator.fold.errors import FailedStream, InvalidStream, StreamError
 from accumulator.live.terminal import one_line
 from accumulator.reading.log_reader import outcome_of
@@ -20,14 +20,14 @@ _DEFAULTS: Limits = {}
 _MOST_LISTED = 20
 
 
-def responses_in(file: str, message: int | None, limits: Limits = _DEFAULTS) -> list[SavedResponse]:
-    """All the responses of any file, or the one that `message` picks. There is at least one."""
-    responses = Separator(**limits).responses(source_of(file))
-    return chosen(responses, message) if message else responses
+def picked(source: Source, message: int, limits: Limits = _DEFAULTS) -> SavedResponse:
+    """That response of any input."""
+    return chosen(Separator(**limits).responses(source, message), message)[0]
 
 
-def picked(source: Source, message: int) -> SavedResponse:
-    return chosen(Separator().responses(source), message)[0]
+def first_responses(source: Source, limits: Limits) -> list[SavedResponse]:
+    """Enough of them for a list of choices."""
+    return Separator(**limits).responses(source, _MOST_LISTED + 1)
 
 
 def opened(
@@ -38,7 +38,7 @@ def opened(
         return data
     separator = Separator(**limits)
     try:
-        responses = separator.responses(data)
+        responses = separator.responses(data, message)
     except StreamError:
         if message or separator.is_capture:
             raise
@@ -98,7 +98,7 @@ def _rows(responses: list[SavedResponse]) -> list[str]:
         cells = saved.place, f"{body.get('id') or ''!s:.40}", f"[{blocks:.60}]", ending
         rows.append(one_line(f"{saved.number:4}  {'  '.join(map(str, filter(None, cells)))}"))
     if len(responses) > _MOST_LISTED:
-        rows.append(f"      and so on, up to {len(responses)}")
+        rows.append("      and so on")
     return rows
 
 

@@ -56,9 +56,9 @@ def command(
         sys.exit(_fold_all(file, partial, strict, limits))
     source: Source = source_of(file)
     if message:
-        from accumulator.cli.choosing import responses_in
+        from accumulator.cli.choosing import picked
 
-        source = responses_in(file, message, limits)
+        source = [picked(source, message, limits)]
     reader = Reader(strict=strict, **limits)
     try:
         if live:
@@ -72,12 +72,12 @@ def command(
             say_json(error.partial)
         if error.code != "second_message" or reader.saved:
             raise
-        from accumulator.cli.choosing import responses_in, several
+        from accumulator.cli.choosing import first_responses, several
 
         if reader.exchanges:
             raise several(error, reader.exchanges.responses) from error
         can_reread = file != "-" and Path(file).is_file()
-        raise several(error, responses_in(file, None, limits) if can_reread else []) from error
+        raise several(error, first_responses(source, limits) if can_reread else []) from error
 
 
 def _fold_all(file: str, partial: bool, strict: bool, limits: dict[str, int]) -> int:

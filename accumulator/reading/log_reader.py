@@ -1,12 +1,13 @@
 """Input that holds many messages. One that goes wrong does not keep the others from being read."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
 from accumulator.captures import SavedResponse
+from accumulator.captures.claude_code import LoggedReply
 from accumulator.fold.effects import Effect
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.grammar import kind_of
@@ -16,7 +17,6 @@ from accumulator.sources import End, Source, read
 from accumulator.wire.document import OPENING_EVENTS
 
 if TYPE_CHECKING:
-    from accumulator.captures.claude_code import LoggedReply
     from accumulator.captures.exchanges import Exchanges
 
 
@@ -27,7 +27,7 @@ class Outcome(msgspec.Struct, gc=False):
     message: Message
     fault: StreamError | None = None
     invalid_inputs: dict[int, str] = {}
-    origin: "SavedResponse | LoggedReply | None" = None  # Where it is of a capture.
+    origin: SavedResponse | LoggedReply | None = None  # Where it is of a capture.
 
 
 class LogReader(Reader):
@@ -57,10 +57,13 @@ class LogReader(Reader):
         for saved in self.exchanges.responses if self.exchanges else ():
             yield outcome_of(saved, self.another())
 
-    def logged_outcomes(self, source: Source) -> Iterator[Outcome]:
+    def logged_outcomes(self, source: Source) -> Generator[Outcome, None, None]:
         """Like `outcomes`, but the responses of a cassette or HAR file are left in `exchanges`."""
         try:
-            yield from read(source, self, self._outcomes_of)
+            for outcome in read(source, self, self._outcomes_of):
+                if not self._is_opened and self._opener:  # A gzipped log may be of any length.
+                    self._opener.allowance.renew()
+                yield outcome
         except StreamError as error:
             self._give_up(error)
             yield from self._ready
@@ -68,10 +71,16 @@ class LogReader(Reader):
     def _outcomes_of(self, piece: Any) -> Iterator[Outcome]:
         ready = self._ready
         for event in self._events(piece):
-            if self.claude_code and not isinstance(event, dict):
-                self._take_reply(event)
-            else:
+            if type(event) is not LoggedReply:
                 self._take(event)
+            elif self._is_in_message:
+                raise InvalidStream(
+                    "second_message", "a reply of Claude Code began inside a stream"
+                )
+            elif event.body:
+                yield self._outcome_of_body(event)
+            else:
+                self._take_reply(event)
             if ready:
                 yield from ready
                 ready.clear()
@@ -102,29 +111,34 @@ class LogReader(Reader):
             if self._is_in_message and self.accumulator.stage == "ended":
                 self._conclude()
 
-    def _take_reply(self, reply: "LoggedReply") -> None:
-        if self._is_in_message:
-            self._conclude()
-        if reply.lines:
+    def _outcome_of_body(self, reply: LoggedReply) -> Outcome:
+        """Nobody looks on, since no server is to blame for the lines of Claude Code."""
+        accumulator, fault = self._new_accumulator(), reply.fault
+        self.count += 1
+        try:
+            accumulator.feed({"type": "message_start", "message": reply.body})
+        except StreamError as error:
+            fault, error.line = error, reply.lines[0] or None
+        message: Any = accumulator.snapshot()
+        if fault:
+            fault.partial, fault.event_number = message, 0
+        return Outcome(self.count, message, fault, {}, reply)
+
+    def _take_reply(self, reply: LoggedReply) -> None:
+        """One that came as events, or only a fault."""
+        if reply.events:
             self._begin()
         try:
-            if reply.body:  # Nobody looks on, since no server is to blame for Claude Code's lines.
-                self._line, self.event_number = reply.lines[0], self.event_number + 1
-                self.accumulator.feed({"type": "message_start", "message": reply.body})
-            elif reply.events:
-                for self._line, event in zip(reply.lines, reply.events, strict=True):
-                    self.event_number += 1
-                    self._step(event)
+            for self._line, event in zip(reply.lines, reply.events or (), strict=True):
+                self.event_number += 1
+                self._step(event)
             if reply.fault:
                 raise reply.fault
         except StreamError as error:
-            error.event_number = self.event_number
+            error.event_number = self.event_number if reply.events else 0
             self._give_up(error)
         else:
-            if reply.body:
-                self._succeed({})
-            else:
-                self._conclude()
+            self._conclude()
         self._ready[-1].origin, self._line = reply, 0
 
     def _take_end(self, end: End) -> None:
@@ -172,14 +186,9 @@ class LogReader(Reader):
             self.event = None
             self.on_effects(effects)
             self._take_deviations()
-        self._succeed(accumulator.invalid_inputs)
-
-    def _succeed(self, invalid_inputs: dict[int, str]) -> None:
-        message: Any = self.accumulator.snapshot()
-        self._ready.append(Outcome(self.count, message, None, invalid_inputs))
+        message: Any = accumulator.snapshot()
+        self._ready.append(Outcome(self.count, message, None, accumulator.invalid_inputs))
         self._is_in_message = False
-        if self._opener:
-            self._opener.allowance.renew()
 
     def _take_deviations(self) -> None:
         """Each accumulator counts its own events, so what it finds gets its place in the log."""
@@ -215,7 +224,7 @@ class LogReader(Reader):
     def _of_exchanges(self, exchanges: "Exchanges") -> Iterable[Any]:
         return ()
 
-    def _of_replies(self, replies: "Iterable[LoggedReply]") -> Iterable[Any]:
+    def _of_replies(self, replies: Iterable[LoggedReply]) -> Iterable[Any]:
         return replies
 
 

@@ -1,6 +1,9 @@
 """The responses of any input, each in a form that can be read again alone."""
 
-from itertools import pairwise
+from collections import defaultdict
+from contextlib import closing
+from itertools import pairwise, takewhile
+from math import inf
 from typing import Any
 
 from accumulator.captures import SavedResponse
@@ -19,11 +22,13 @@ class Separator(LogReader):
     def is_capture(self) -> bool:
         return bool(self.claude_code or (self._opener and self._opener.is_whole_file))
 
-    def responses(self, source: Source) -> list[SavedResponse]:
-        """Raises a `StreamError` if there is none."""
+    def responses(self, source: Source, enough: int | None = None) -> list[SavedResponse]:
+        """A log is read only until there are `enough`. Raises a `StreamError` if there is none."""
         data = list[bytes]()
-        self.on_bytes, self._events_of = data.append, list[list[tuple[int, Any]]]()
-        outcomes = list(self.logged_outcomes(source))
+        self.on_bytes, self._events_of = data.append, defaultdict[int, list[tuple[int, Any]]](list)
+        with closing(self.logged_outcomes(source)) as all_outcomes:
+            # One more is read, since its start is the end of the last.
+            outcomes = list(takewhile(lambda one: one.number <= (enough or inf), all_outcomes))
         if self.exchanges and self.exchanges.responses:
             return self.exchanges.responses
         if not self.count:
@@ -31,22 +36,18 @@ class Separator(LogReader):
             raise fault or InvalidStream("not_a_stream", self.why_empty)
         numbered = [outcome for outcome in outcomes if outcome.number]
         if self.decoder.format == "sse" and not self.claude_code:
-            return self._as_sent(b"".join(data))
+            return self._as_sent(b"".join(data))[:enough]
         return list(map(self._as_lines, numbered))
 
-    def _begin(self) -> None:
-        super()._begin()
-        self._events_of.append([])
-
     def _step(self, event: Any) -> None:
-        self._events_of[-1].append((self.line or 0, event))
+        self._events_of[self.count].append((self.line or 0, event))
         super()._step(event)
 
     def _as_sent(self, data: bytes) -> list[SavedResponse]:
         """Server-sent events keep their own text, whose flaws may be what is asked about."""
         lines = to_text(data, "surrogateescape").encode(errors="surrogateescape").splitlines(True)
         # An event's line is that of its data, and the name stands above that.
-        starts = [events[0][0] for events in self._events_of]
+        starts = [events[0][0] for events in self._events_of.values()]
         starts = [start - (start > 1 and b"event:" in lines[start - 2]) for start in starts]
         return [
             SavedResponse(
@@ -60,7 +61,7 @@ class Separator(LogReader):
 
     def _as_lines(self, outcome: Outcome) -> SavedResponse:
         reply = outcome.origin
-        events = self._events_of[outcome.number - 1]
+        events = self._events_of[outcome.number]
         if (
             isinstance(reply, LoggedReply) and reply.body
         ):  # As one line of Claude Code, which needs no stop reason.

@@ -30,6 +30,7 @@ _LINE_END = re.compile(r"\r\n|\r|\n")  # `splitlines` would also split at U+2028
 # A file that does not parse is known by its first lines, so that the error is about its own kind.
 _EXPORT = re.compile(r'^\s*\{\s*"(format|conversation)"\s*:', re.MULTILINE)
 _MESSAGES = re.compile(r'^\s*\[\s*\{\s*"(role|content)"\s*:|[^\\]"messages"\s*:', re.MULTILINE)
+_LOG = re.compile(rb'\{"(parentUuid"|type":"(?!message"))')  # To spare a large one a parse as text.
 _NULLS = re.compile(r"\s*(?:null\s+)*")  # `jq .message` gives those for a transcript's other lines.
 _HEAD = 2000
 
@@ -141,7 +142,8 @@ def _news(name: str, stored: list[Turn], turns: list[Turn]) -> list[Turn]:
 def _read_file(file: str, message: int | None) -> Import:
     try:
         data = read_bytes(file)
-        found = _responses(data, message) if message or needs_opening(data) else _read(data)
+        is_known = message or _LOG.match(data) or needs_opening(data)
+        found = _responses(data, message) if is_known else _read(data)
     except StreamError as error:
         raise stream_failure(error, file) from error
     except ValueError as error:
