@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FOUND_FAULT, WRONG_CALL = 1, 2
 _ENDINGS = {IncompleteStream: 3, FailedStream: 4, InvalidStream: 5}
-_HEADER = re.compile(r"([\w-]+):[ \t]*([ -~]*?)[ \t]*", re.ASCII)
+_HEADER = r"(?a)([\w-]+):[ \t]*([ -~]*?)[ \t]*"
 
 
 class Failure(click.ClickException):
@@ -91,7 +91,7 @@ message_option = click.option(
 
 def header_option(help_text: str) -> Callable[[F], F]:
     def parse(context: click.Context, _: object, lines: tuple[str, ...]) -> dict[str, str]:
-        found = [match for line in lines if (match := _HEADER.fullmatch(line))]
+        found = [match for line in lines if (match := re.fullmatch(_HEADER, line))]
         if len(found) < len(lines):  # The line is not repeated, as it may hold a key.
             raise click.BadParameter("write a header as 'NAME: VALUE', in ASCII")
         return {match[1]: match[2] for match in found}

@@ -8,7 +8,6 @@ import os
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
-    AsyncIterator,
     Awaitable,
     Callable,
     Generator,
@@ -18,14 +17,12 @@ from collections.abc import (
 )
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing, closing
 from functools import partial
-from inspect import isawaitable, iscoroutinefunction
+from inspect import isawaitable
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from accumulator.fold.rules import MessageAccumulator
-from accumulator.sources import responses
 from accumulator.sources.batches import batched
 from accumulator.sources.failures import is_stream_failure
-from accumulator.sources.patience import Demand, until_over, until_over_async
 from accumulator.wire.base import PIECE_BYTES, slices
 
 T = TypeVar("T")
@@ -97,15 +94,15 @@ def pieces(source: Any, reader: Receiver | None = None) -> Generator[Any, None, 
     """The pieces of a source, each as soon as it is there. Without a reader, all of them."""
     if isinstance(source, os.PathLike):
         with open(source, "rb") as file:
-            yield from _until_empty(partial(file.read1, PIECE_BYTES))
+            yield from until_empty(partial(file.read1, PIECE_BYTES))
         yield End()
     elif (items := _in_memory(source)) is not None:
         is_batched = reader and reader.takes_batches and isinstance(items, list)
         yield from batched(items) if is_batched else items
         yield End()
-    elif (arriving := _arriving(source, reader)) is not None:
+    elif (items := _arriving(source, reader)) is not None:
         try:
-            yield from arriving
+            yield from items
         except Exception as error:
             yield _end_by(error)
         else:
@@ -118,12 +115,14 @@ def pieces(source: Any, reader: Receiver | None = None) -> Generator[Any, None, 
 
 
 async def _pieces_async(source: Any, reader: Receiver) -> AsyncGenerator[Any, None]:
+    from accumulator.sources.arriving import arriving_async
+
     if isawaitable(source) and not isinstance(source, AbstractAsyncContextManager):
         source = await source
-    if (arriving := _arriving_async(source, reader)) is not None:
+    if (items := arriving_async(source, reader)) is not None:
         try:
-            async with aclosing(arriving):
-                async for item in arriving:
+            async with aclosing(items):
+                async for item in items:
                     yield item
         except Exception as error:
             yield _end_by(error)
@@ -164,51 +163,9 @@ def _in_memory(source: Any) -> Iterable[Any] | None:
 
 
 def _arriving(source: Any, reader: Receiver | None) -> Iterator[Any] | None:
-    if (response := responses.httpx_response(source)) is not None:
-        return responses.chunks(source, response, _demand(reader, response))
-    if isinstance(source, AsyncIterable) and not isinstance(source, Iterable):
-        return None
-    if hasattr(source, "iter_bytes"):
-        items = source.iter_bytes()
-    elif getattr(source, "_content_consumed", True) is False and hasattr(source.raw, "read1"):
-        # A response of `requests`, whose own iterator waits until it has a full block.
-        items = _until_empty(partial(source.raw.read1, PIECE_BYTES, decode_content=True))
-    elif hasattr(source, "read"):
-        # `read` would wait for a full buffer, and so hold back a stream that comes by a pipe.
-        name = "readline" if isinstance(source, io.TextIOBase) else "read1"
-        items = _until_empty(partial(getattr(source, name, source.read), PIECE_BYTES))
-    else:
-        items = source
-    if not isinstance(items, Iterable):
-        return None
-    is_of_boto3 = type(source).__name__ == "EventStream"
-    response = source if http_status(source) or is_of_boto3 else None
-    return until_over(iter(items), _demand(reader, response), response)
+    from accumulator.sources.arriving import arriving  # A command on a file starts without it.
 
-
-def _arriving_async(source: Any, reader: Receiver) -> AsyncGenerator[Any, None] | None:
-    if (response := responses.httpx_response(source)) is not None:
-        return responses.chunks_async(source, response, _demand(reader, response))
-    body = source.content if hasattr(getattr(source, "content", None), "iter_any") else source
-    if hasattr(body, "aiter_bytes"):
-        items = body.aiter_bytes()
-    elif iscoroutinefunction(getattr(body, "read", None)):  # Its lines may have a length limit.
-        items = _until_empty_async(partial(body.read, PIECE_BYTES))
-    elif isinstance(body, AsyncIterable):
-        items = body
-    else:
-        return None
-    response = source if http_status(source) else None
-    return until_over_async(aiter(items), _demand(reader, response), response)
-
-
-def _demand(reader: Receiver | None, response: Any) -> Demand:
-    """Tell the reader of its response, and ask what it wants of it."""
-    if reader is not None:
-        reader.response = response
-    if reader is None or reader.is_log:
-        return Demand(MessageAccumulator())  # It is fed nothing, so it never ends.
-    return Demand(reader.accumulator, reader.takes_batches)
+    return arriving(source, reader)
 
 
 def _end_by(error: Exception) -> End:
@@ -224,20 +181,17 @@ def http_status(response: Any) -> int | None:
     return status if isinstance(status, int) else None
 
 
-def _until_empty(read: Any) -> Iterator[Any]:
+def until_empty(read: Any) -> Iterator[Any]:
     while chunk := read():
         yield chunk
 
 
-async def _until_empty_async(read: Any) -> AsyncIterator[Any]:
-    while chunk := await read():
-        yield chunk
-
-
 def _entered(manager: object, entered: Any) -> Any:
+    from accumulator.sources.responses import without_helper
+
     if entered is manager:  # It was no source before, so it is none now.
         raise _unreadable(manager)
-    return responses.without_helper(entered)
+    return without_helper(entered)
 
 
 def _unreadable(source: object) -> TypeError:

@@ -7,7 +7,7 @@ from typing import Any
 from accumulator.fold.errors import InvalidStream
 from accumulator.fold.values import MAX_DEPTH, checked_copy, parse_json
 
-_HTTP_HEADERS = re.compile(r"(?:\s*HTTP/(?:[^\r\n]+(?:\r\n|\r|\n))+)*")  # As `curl -i` saves them.
+_HTTP_HEADERS = r"(?:\s*HTTP/(?:[^\r\n]+(?:\r\n|\r|\n))+)*"  # As `curl -i` saves them.
 
 # In a log these begin the next message, or show that it went wrong. Others trail the last one.
 OPENING_EVENTS = "message_start", "content_block_start", "content_block_delta", "error"
@@ -29,7 +29,7 @@ def parse_document(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
     if not text.strip():
         raise ValueError("the input is empty")
     # The headers become blank lines, so that an error still gives the file's own line.
-    text = _HTTP_HEADERS.sub(lambda found: "\n" * len(found[0].splitlines()), text, count=1)
+    text = re.sub(_HTTP_HEADERS, lambda found: "\n" * len(found[0].splitlines()), text, count=1)
     try:
         return checked_copy(parse_json(text), max_depth)
     except InvalidStream as error:
