@@ -225,7 +225,12 @@ class LogReader(Reader):
         return ()
 
     def _of_replies(self, replies: Iterable[LoggedReply]) -> Iterable[Any]:
-        return replies
+        """To parse all of a piece and then fold it is quicker than to take turns."""
+        finished: list[LoggedReply] = []
+        try:
+            finished += replies
+        finally:
+            yield from finished
 
 
 def outcome_of(saved: SavedResponse, reader: Reader) -> Outcome:

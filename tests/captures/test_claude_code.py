@@ -177,8 +177,11 @@ def test_a_pipe_gets_each_reply_once_the_next_begins():
 
 
 def test_events_that_are_held_back_count_against_the_limit():
+    data = json_lines(*streamed("a"), *events([start(), *text(0, *["x" * 100] * 200)]))
+    replies = accumulate_all(data, max_message_bytes=10_000)
+    assert next(replies)["id"] == "a"
     with pytest.raises(InvalidStream) as caught:
-        bodies(events([start(), *text(0, *["x" * 100] * 200)]), max_message_bytes=10_000)
+        next(replies)
     assert caught.value.code == "too_large"
 
 
