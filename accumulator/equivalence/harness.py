@@ -1,9 +1,7 @@
 """Ask a server the same thing unstreamed and streamed, at temperature 0."""
 
 import os
-import re
-from base64 import b64encode
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,8 +31,6 @@ _BUSY_STATUSES, _BUSY_ERRORS = (
     (408, 429, 502, 503, 504, 529),
     ("overloaded_error", "rate_limit_error"),
 )
-_PUBLIC_HEADER = re.compile(r"(?i)accept|content-type|user-agent|anthropic-|x-stainless-")
-_KEY_LIKE = re.compile(r"\S{16,}")
 
 
 class ServerError(Exception):
@@ -88,13 +84,13 @@ def check_equivalence(
 
 
 class _Caller:
-    """Makes the calls of one request. All that it returns or raises is free of secrets."""
+    """Makes the calls of one request. All that it returns or raises is free of keys."""
 
     def __init__(self, client: "Anthropic", request: Mapping[str, Any]) -> None:
         self._client = client
         self._server = origin(str(client.base_url))
-        known = [key for key in _possible_keys(client) if key != request.get("model")]
-        self.redactor = Redactor(request, client.default_headers, known)
+        known = [os.environ.get(name, "").strip() for name in KEY_VARIABLES]
+        self.redactor = Redactor(request, client.default_headers, known, url=str(client.base_url))
 
     def body(self, request: Mapping[str, Any]) -> dict[str, Any]:
         status, data = self._post(request)
@@ -155,20 +151,6 @@ class _Caller:
 
     def _excerpt(self, data: bytes) -> str:
         return " ".join(self.redactor.message(data.decode(errors="replace")).split())[:300]
-
-
-def _possible_keys(client: "Anthropic") -> Iterator[str | None]:
-    """Gateways take keys in the URL, and in headers of any name."""
-    url = client.base_url
-    yield from map(os.environ.get, KEY_VARIABLES)
-    if url.userinfo:  # It travels as Basic authentication.
-        yield url.password or url.username
-        yield b64encode(f"{url.username}:{url.password}".encode()).decode()
-    values = re.split("[/?&=]", url.raw_path.decode())
-    for name, value in client.default_headers.items():
-        if isinstance(value, str) and not _PUBLIC_HEADER.match(name):
-            values.append(value)
-    yield from filter(_KEY_LIKE.fullmatch, values)
 
 
 def _is_incomplete(stream: bytes) -> bool:

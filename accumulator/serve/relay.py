@@ -7,7 +7,6 @@ milliseconds to an event once there are a few hundred streams.
 import asyncio
 import socket
 import time
-import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -20,9 +19,7 @@ import h11
 
 from accumulator.serve.connection import BACKLOG, LOOPBACK, READ_BYTES, ServerSide, decoded, encoded
 from accumulator.serve.reply import Head, Reply
-from accumulator.serve.request import Request, api_root
-
-MAX_KEPT_BYTES = 256 * 1024 * 1024
+from accumulator.serve.request import MAX_KEPT_BYTES, Request, api_root, decompressed
 
 _CONNECT_SECONDS = 30
 # These describe one connection, and not the message that it carries.
@@ -30,7 +27,7 @@ _HOP_BY_HOP = {
     *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"),
     *("proxy-authenticate", "proxy-authorization", "proxy-connection"),
 }
-_COMPRESSIONS = ("gzip", "deflate")  # Those that zlib undoes.
+_COMPRESSIONS = ("gzip", "deflate")  # The others need a package to undo them.
 
 
 @dataclass
@@ -64,11 +61,7 @@ class Exchange:
         return dict(self.head.headers if self.head else ()).get(name, "")
 
     def content(self) -> bytes:
-        """The response's body, with any compression undone."""
-        if self.header("content-encoding").lower() in _COMPRESSIONS:
-            with suppress(zlib.error):  # 32 lets zlib tell the two apart.
-                return zlib.decompressobj(32 + 15).decompress(self.received, MAX_KEPT_BYTES)
-        return bytes(self.received)
+        return decompressed(bytes(self.received), self.header("content-encoding"))
 
 
 class Relay:

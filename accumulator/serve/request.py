@@ -1,13 +1,18 @@
 """A request, as a server on loopback got it."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from accumulator.captures.compression import Allowance, unpacked
+from accumulator.fold.errors import StreamError
 from accumulator.wire.document import parse_document
+
+MAX_KEPT_BYTES = 256 * 1024 * 1024
 
 # The Messages endpoints of Anthropic, Vertex and Bedrock. A base URL may add to their front.
 _ENDPOINT = re.compile(
@@ -37,12 +42,23 @@ class Request:
     def target(self) -> str:
         return f"{self.path}?{self.query}" if self.query else self.path
 
+    @property
+    def content(self) -> bytes:
+        return decompressed(self.raw, self.headers.get("content-encoding", ""))
+
     @cached_property
     def body(self) -> dict[str, Any]:
         """The JSON object that was sent. Raises a ValueError if it was something else."""
-        if not isinstance(body := parse_document(self.raw), dict):
+        if not isinstance(body := parse_document(self.content), dict):
             raise ValueError("the input is not a JSON object")
         return body
+
+    @cached_property
+    def json(self) -> dict[str, Any] | None:
+        """`body`, or None if something else was sent."""
+        with suppress(ValueError):
+            return self.body
+        return None
 
     @property
     def prefix(self) -> str | None:
@@ -55,11 +71,18 @@ class Request:
 
     @property
     def is_streamed(self) -> bool:
-        return self.body.get("stream") is True or self.path.endswith("-stream")
+        return (self.json or {}).get("stream") is True or self.path.endswith("-stream")
 
     @property
     def counts_tokens(self) -> bool:
         return self.path.endswith(("/count_tokens", "/count-tokens", "/count-tokens:rawPredict"))
+
+
+def decompressed(body: bytes, encoding: str) -> bytes:
+    """One that is damaged, or that would grow too large, stays as it is."""
+    with suppress(StreamError):
+        return unpacked(body, encoding.lower(), Allowance(MAX_KEPT_BYTES))
+    return body
 
 
 def api_root(url: str) -> str:

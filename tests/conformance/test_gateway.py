@@ -206,8 +206,10 @@ def test_a_key_that_the_gateway_repeats_reaches_no_report(port, tmp_path):
 
     files = "--html", tmp_path / "r.html", "--junit", tmp_path / "r.xml"
     with gateway(port, lambda body, headers: body.update(user=KEY), leak) as url:
-        done = run(url, port, "--header", f"X-Tenant: {KEY}", "-v", *files, cases=["text/markup"])
+        headers = "--header", f"X-Tenant: {KEY}", "--header", "anthropic-beta: mine"
+        done = run(url, port, *headers, "-v", *files, cases=["text/markup"])
     assert "FAILED: 2 required cases" in done.stdout
+    assert "--header 'x-tenant: [redacted]' --header 'anthropic-beta: mine'" in done.stdout
     assert KEY not in done.output + "".join(path.read_text("utf-8") for path in files[1::2])
 
 
@@ -221,14 +223,15 @@ def test_a_gateway_with_another_upstream_gets_one_request(port):
 def test_an_error_passes_only_if_it_came_of_the_upstream(port):
     def tired(request):
         if len(server.requests) > 1:
-            return Reply.error(429)
+            return Reply.error(429, "sk-1234 is over its limit")
         upstream = HTTPConnection("127.0.0.1", port)
         upstream.request("POST", request.path, request.raw)
         return upstream.getresponse().read()
 
     with ReplayServer(tired) as server:
-        done = run(server.base_url, port, cases=[CUT])
+        done = run(server.base_url, port, "--header", "x-api-key: sk-1234", cases=[CUT])
     assert done.exit_code == 1 and "did not call the upstream, and answered 429" in done.stdout
+    assert "[redacted] is over its limit" in done.stdout
 
 
 def test_a_gateway_that_is_down_or_a_port_that_is_taken(port):

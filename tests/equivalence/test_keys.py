@@ -179,3 +179,10 @@ def test_an_author_is_no_secret(tmp_path):
         options = "--base-url", server.base_url, "--request", "-", "--record", tmp_path
         invoke("equivalence", *options, input=json.dumps(request))
     assert "Amundsen" in (tmp_path / "stdin/request.json").read_text()
+
+
+def test_a_stand_in_key_that_is_a_word_leaves_the_recording_whole(monkeypatch, tmp_path):
+    monkeypatch.setenv("MY_KEY", "anything")
+    with ReplayServer(body := message(said("Ask me anything."))) as server:
+        run_against(server, "--api-key-env", "MY_KEY", "--record", tmp_path)
+    assert accumulate(tmp_path / "text/stream.sse") == body

@@ -8,6 +8,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import zlib
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -175,8 +176,20 @@ def test_a_recording_holds_the_exact_bytes(tmp_path, stream):
     assert entry["comment"] == "the upstream broke off"
 
 
-def test_a_compressed_stream_passes_compressed_and_is_checked_and_saved_plain(tmp_path, capsys):
-    reply = Reply(packed := gzip.compress(STREAM), headers={"content-encoding": "gzip"})
+@pytest.mark.parametrize(
+    ("encoding", "packed"),
+    [
+        ("gzip", gzip.compress(STREAM)),
+        ("gzip", gzip.compress(STREAM[:600]) + gzip.compress(STREAM[600:])),
+        ("deflate", zlib.compress(STREAM)),
+        ("deflate", zlib.compress(STREAM)[2:-4]),
+    ],
+    ids=["gzip", "gzip-in-two-members", "deflate", "bare-deflate"],
+)
+def test_a_compressed_stream_passes_compressed_and_is_checked_and_saved_plain(
+    tmp_path, capsys, encoding, packed
+):
+    reply = Reply(packed, headers={"content-encoding": encoding})
     with relaying(reply) as (_, relay, ended):
         assert post(relay).read() == packed
         report(ended.get(timeout=30), relay.upstream, tmp_path, as_json=False)
@@ -211,6 +224,69 @@ def test_no_key_or_cookie_is_saved_or_logged_even_if_the_upstream_repeats_it(tmp
     assert accumulate(entry["response"]["content"]["text"])["content"][0]["text"].split() == [
         "[redacted]"
     ] * len(places)
+
+
+def sending(**settings):
+    return {"body": json.dumps(ASK | settings).encode()}
+
+
+def to_mcp(url):
+    return sending(mcp_servers=[{"type": "url", "name": "s", "url": url}])
+
+
+WITH_A_TOKEN = sending(mcp_servers=[{"authorization_token": "hush-1"}])["body"]
+PLACES = {
+    "any-header": {"headers": {"x-vk": "hush-0123456789abcdef"}},
+    "json-in-a-header": {"headers": {"x-config": '{"api_key":"hush-0123456789abcdef"}'}},
+    "short-key": {"headers": {"x-api-key": "hush-1"}},
+    "cookie": {"headers": {"cookie": 'a=1; session="hush/123="'}},
+    "clients-path": {"target": "/hush-0123456789abcdef/v1/messages"},
+    "short-in-the-query": {"target": "/v1/messages?api_key=hush-1"},
+    "escaped-in-the-query": {"target": "/v1/messages?k=hush%2F0123456789%2Babcdef"},
+    "mcp-password": to_mcp("https://me:hush-1@mcp.invalid"),
+    "mcp-path": to_mcp("https://mcp.invalid/s/hush-0123456789abcdef/mcp"),
+    "mcp-query": to_mcp("https://mcp.invalid/mcp?token=hush-1"),
+    "tools-header": sending(tools=[{"headers": {"Authorization": "Bearer hush-1"}}]),
+    "compressed": {"body": gzip.compress(WITH_A_TOKEN), "headers": {"content-encoding": "gzip"}},
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_key_is_hidden_wherever_it_was_sent_though_an_error_repeats_it(tmp_path, capsys, place):
+    def repeat(request):
+        return Reply.error(401, f"{request.target} {request.headers} {request.body}")
+
+    entry = saved(repeat, tmp_path, **PLACES[place])
+    assert json.loads(entry["request"]["postData"]["text"])["messages"] == ASK["messages"]
+    assert "[redacted]" in json.loads(entry["response"]["content"]["text"])["error"]["message"]
+    assert "hush" not in json.dumps(entry) + capsys.readouterr().out
+
+
+def test_a_short_key_is_hidden_in_an_error_event(tmp_path, capsys):
+    reply = Reply(STREAM).fail("api_error", "sk-1234 has no budget", events=3)
+    entry = saved(reply, tmp_path, headers={"x-api-key": "sk-1234"})
+    printed = capsys.readouterr().out
+    assert "[redacted] has no budget" in printed and "sk-1234" not in json.dumps(entry)
+
+
+def test_a_request_that_cannot_be_searched_for_keys_is_not_saved(tmp_path):
+    entry = saved(STREAM, tmp_path, body=WITH_A_TOKEN + b",")
+    assert "hush" not in json.dumps(entry) and "left out" in entry["request"]["postData"]["comment"]
+
+
+def test_what_only_looks_like_a_key_is_recorded_as_it_came(tmp_path, capsys):
+    model, session = "claude-sonnet-4-6", "0b6f3a52-7c1e-4d0a-9e55-3f2a1c7d8e90"
+    link = "https://mcp.invalid/modelcontextprotocol/python-sdk"
+    stream = sse([start(), *text(0, f"Ask {model} anything in /tmp/{session} on {link}"), *end()])
+    headers = {"x-api-key": "anything", "x-model": model, "x-claude-code-session-id": session}
+    schema = {"properties": {"key": {"default": "a"}}, "default": {"token": "b"}}
+    tools = [{"name": "t", "input_schema": schema}]
+    request = sending(model=model, stream=True, mcp_servers=[{"url": link}], tools=tools)
+    target = f"/v1/projects/a-project-of-some-length/models/{model}:streamRawPredict"
+    entry = saved(stream, tmp_path, headers=headers | {"referer": link}, target=target, **request)
+    assert entry["response"]["content"]["text"].encode() == stream
+    assert entry["request"]["postData"]["text"].encode() == request["body"]
+    assert entry["request"]["url"].endswith(target) and "200, ok" in capsys.readouterr().out
 
 
 def test_another_endpoint_is_passed_on_and_not_saved(tmp_path, capsys):

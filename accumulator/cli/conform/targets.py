@@ -11,8 +11,8 @@ from accumulator.conformance.gateway import MODEL, Gateway, open_gateway
 from accumulator.conformance.peers import PEERS, own_launch
 from accumulator.conformance.results import Run
 from accumulator.conformance.session import Session, open_adapter
-from accumulator.equivalence.redaction import REDACTED
 from accumulator.serve.request import api_root
+from accumulator.wire.keys import REDACTED, is_public
 
 Target = tuple[Run, AbstractContextManager[Session]]  # Nothing starts until that is entered.
 
@@ -54,7 +54,8 @@ def _gateway(url: str, port: int, options: Options) -> Target:
     words = ["--gateway", name, "--upstream-port", str(port)]
     words += ["--model", options.model] * (options.model != MODEL)
     words += ["--api-key-env", options.api_key_env] if options.api_key_env else []
-    words += [word for header in headers for word in ("--header", f"{header}: {REDACTED}")]
+    for header, value in headers.items():
+        words += ["--header", f"{header}: {value if is_public(header) else REDACTED}"]
     opening = open_gateway(gateway, timeout=options.timeout, waivers=options.waivers)
     return Run(name, _invocation(words, options)), opening
 

@@ -1,6 +1,5 @@
 """A line for each request, with no key in it."""
 
-from contextlib import suppress
 from itertools import takewhile
 from math import inf
 from typing import Any
@@ -14,11 +13,8 @@ _SHOWN_HEADERS = ("anthropic-version", "anthropic-beta", "user-agent")  # None h
 
 
 def log_request(request: Request, reply: Reply, name: str | None, as_json: bool) -> None:
-    body, is_streamed = {}, False
-    with suppress(ValueError):
-        body, is_streamed = request.body, request.is_streamed
-    redactor = Redactor(body, request.headers)
-    status = _status(reply, is_streamed and not request.counts_tokens)
+    redactor = Redactor(request.json or {}, request.headers)
+    status = _status(reply, request.is_streamed and not request.counts_tokens)
     if as_json:
         line = request_fields(request, redactor) | {"reply": name, "status": status}
         say_json(line, one_line=True)
@@ -28,9 +24,7 @@ def log_request(request: Request, reply: Reply, name: str | None, as_json: bool)
 
 
 def request_fields(request: Request, redactor: Redactor) -> dict[str, Any]:
-    body = None
-    with suppress(ValueError):
-        body = redactor.request(request.body)
+    body = request.json and redactor.request(request.json)
     headers = {name: value for name, value in request.headers.items() if name in _SHOWN_HEADERS}
     path = redactor.value(request.path)
     return {"method": request.method, "path": path, "headers": headers, "body": body}
@@ -38,7 +32,7 @@ def request_fields(request: Request, redactor: Redactor) -> dict[str, Any]:
 
 def request_line(request: Request, redactor: Redactor) -> str:
     line = f"{request.method} {redactor.value(request.path)}"
-    with suppress(ValueError):
+    if request.json is not None:
         messages = request.body.get("messages")
         last = messages[-1] if isinstance(messages, list) and messages else None
         content = last.get("content") if isinstance(last, dict) else last

@@ -2,7 +2,6 @@
 either."""
 
 import json
-import re
 from base64 import b64encode
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,32 +10,24 @@ from http.client import responses
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
 
 from accumulator import Finding, check
 from accumulator.cli.common import say, say_json, tell
 from accumulator.cli.serve.log import request_fields, request_line
-from accumulator.equivalence.redaction import REDACTED, Redactor
+from accumulator.equivalence.redaction import Redactor
 from accumulator.fold.values import encode_json
 from accumulator.serve.relay import Exchange
+from accumulator.wire.keys import REDACTED, is_public, keys_in_headers
 
-# A gateway may take its key in a header of any name, so only these keep their values.
-_PUBLIC_HEADER = re.compile(
-    r"(?!.*(?:key|secret))(?:accept|accept-encoding|content-(?:type|length|encoding)|user-agent"
-    r"|anthropic-(?:version|beta|ratelimit-.*)|x-stainless-.*|(?:x-)?request-id|retry-after(?:-ms)?"
-    r"|x-should-retry|date|server|cache-control)"
-)
-_KEY_LIKE = re.compile(r"[^\s;=,/]{16,}")
+_LEFT_OUT = "the request is no JSON object, so it could not be searched for keys and is left out"
 
 
 def report(exchange: Exchange, upstream: str, folder: Path | None, as_json: bool) -> None:
-    request, body = exchange.request, {}
-    with suppress(ValueError):
-        body = request.body
-    redactor = Redactor(body, request.headers, _other_secrets(exchange, upstream))
+    request, redactor = exchange.request, _redactor(exchange, upstream)
     status = exchange.head.status if exchange.head else None
-    content = redactor.stream(exchange.content())
-    is_stream = status == 200 and request.prefix is not None and body and request.is_streamed
+    content = redactor.response(status, exchange.content())
+    is_stream = status == 200 and request.prefix is not None and request.is_streamed
     findings = check(content) if is_stream else []
     file = None
     if folder and request.prefix is not None:  # Other endpoints may be about keys.
@@ -55,18 +46,13 @@ def report(exchange: Exchange, upstream: str, folder: Path | None, as_json: bool
     say("\n".join([line, *map(_describe, findings)]))
 
 
-def _other_secrets(exchange: Exchange, upstream: str) -> list[str]:
-    """Those that no header's name gives away: single cookies, and keys in a URL."""
-    request = exchange.request
-    cookies = [request.headers.get("cookie", "")]
-    cookies += [
-        value.partition(";")[0]
-        for name, value in (exchange.head.headers if exchange.head else ())
-        if name == "set-cookie"
-    ]
-    values = [cookie.partition("=")[2] for line in cookies for cookie in line.split(";")]
-    values += [value for _, value in parse_qsl(request.query)]
-    return _KEY_LIKE.findall(" ".join([*values, urlsplit(upstream).path]))
+def _redactor(exchange: Exchange, upstream: str) -> Redactor:
+    request, headers = exchange.request, exchange.head.headers if exchange.head else ()
+    cookies = keys_in_headers(header for header in headers if header[0] == "set-cookie")
+    # The endpoint itself holds no key, though it may name a model or a project at length.
+    path = request.path if request.prefix is None else f"/{request.prefix}"
+    url = f"{upstream}{path}?{request.query}"
+    return Redactor(request.json or {}, request.headers, cookies, url=url)
 
 
 def _describe(finding: Finding) -> str:
@@ -104,11 +90,12 @@ def _entry(exchange: Exchange, upstream: str, redactor: Redactor, content: bytes
     request, (status, headers) = exchange.request, exchange.head or (0, [])
     query = [(key, value if key == "beta" else REDACTED) for key, value in parse_qsl(request.query)]
     url = redactor.value(upstream + request.path) + f"?{urlencode(query)}" * bool(query)
-    try:
-        hidden = redactor.request(request.body)
-        sent = request.raw if hidden == request.body else encode_json(hidden)
-    except ValueError:
-        sent = redactor.stream(request.raw)
+    posted = {"mimeType": request.headers.get("content-type", "")}
+    if request.json is None:
+        posted |= {"text": "", "comment": _LEFT_OUT}
+    else:
+        hidden = redactor.request(request.json)
+        posted |= _text(request.content if hidden == request.json else encode_json(hidden))
     wait, whole = round(exchange.seconds_to_head * 1000), round(exchange.seconds * 1000)
     both = {"httpVersion": "HTTP/1.1", "cookies": [], "headersSize": -1}
     return {
@@ -120,7 +107,7 @@ def _entry(exchange: Exchange, upstream: str, redactor: Redactor, content: bytes
             "url": url,
             "headers": _headers(request.headers.items(), redactor),
             "queryString": [{"name": name, "value": value} for name, value in query],
-            "postData": {"mimeType": request.headers.get("content-type", "")} | _text(sent),
+            "postData": posted,
             "bodySize": len(request.raw),
         },
         "response": both
@@ -141,10 +128,7 @@ def _entry(exchange: Exchange, upstream: str, redactor: Redactor, content: bytes
 
 def _headers(headers: Iterable[tuple[str, str]], redactor: Redactor) -> list[dict[str, str]]:
     return [
-        {
-            "name": name,
-            "value": redactor.value(value) if _PUBLIC_HEADER.fullmatch(name) else REDACTED,
-        }
+        {"name": name, "value": redactor.value(value) if is_public(name) else REDACTED}
         for name, value in headers
     ]
 

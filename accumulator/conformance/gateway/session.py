@@ -1,13 +1,11 @@
 """Put checks to one gateway, whose upstream is a replay server of ours."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from threading import Event, Timer
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 from uuid import uuid4
 
 from accumulator.conformance.adapter import TIMEOUT, Crash
@@ -32,7 +30,6 @@ MODEL = "claude-sonnet-4-6"
 _HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
 _PATIENCE = 2.0  # Seconds for a delta to get through, while the upstream waits.
 _MOST_BYTES = 64 * 1024 * 1024
-_KEY_LIKE = re.compile(r"[^\s/]{16,}")
 
 
 @dataclass(frozen=True)
@@ -45,10 +42,7 @@ class Gateway:
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def redactor(self) -> Redactor:
-        """A gateway may take its key in its URL, or in a header of any name."""
-        values = [value for name, value in self.headers.items() if name != "anthropic-beta"]
-        known = _KEY_LIKE.findall(" ".join([urlsplit(self.url).path, *values]))
-        return Redactor({}, self.headers, [key for key in known if key != self.model])
+        return Redactor({"model": self.model}, self.headers, url=self.url)
 
 
 class _GatewaySession:
@@ -78,7 +72,7 @@ class _GatewaySession:
             advice = "it refuses even the plainest stream"
         else:
             return
-        raise Untestable(f"{advice}\nIt answered {self._redactor.message(str(response))}")
+        raise Untestable(f"{advice}\nIt answered {response}")
 
     def run(self, case: Case) -> Result:
         began, request = time.perf_counter(), self._request(case)
@@ -145,7 +139,7 @@ class _GatewaySession:
             is_dropped = True
         finally:
             self._go_on.set()
-        return Response(status, self._redactor.stream(bytes(data)), is_dropped)
+        return Response(status, self._redactor.response(status, bytes(data)), is_dropped)
 
     def _judge(self, case: Case, request: JSONObject, response: Response) -> Verdict:
         if not (arrived := self._arrived()):  # Then not even an error is the right answer.
