@@ -19,6 +19,7 @@ from tests.conformance.running import CUT, HELLO, conform
 from tests.support import end, sse
 
 KEY = "sk-key-of-the-gateway"
+HEAD = b"content-type: text/event-stream"
 
 
 @pytest.fixture
@@ -29,7 +30,9 @@ def port():
 
 
 @contextmanager
-def gateway(port, on_request=lambda body, headers: None, on_events=lambda events: events):
+def gateway(
+    port, on_request=lambda body, headers: None, on_events=lambda events: events, head=HEAD
+):
     """A gateway as people write them: it parses the request, and passes on whole events."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -40,7 +43,7 @@ def gateway(port, on_request=lambda body, headers: None, on_events=lambda events
             upstream = HTTPConnection("127.0.0.1", port)
             upstream.request("POST", self.path, json.dumps(body).encode(), headers)
             response = upstream.getresponse()
-            self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n%s\r\n\r\n" % head)
             for event in on_events(events_in(response)):
                 self.wfile.write(event)
             upstream.close()
@@ -132,6 +135,19 @@ def signing_twice(events):
         yield event * (1 + (b"signature_delta" in event))
 
 
+def holding_thinking_until_it_is_signed(events):
+    held = b""
+    for event in events:
+        held += event
+        if b"thinking_delta" not in event:
+            yield held
+            held = b""
+
+
+def blaming_the_client(events):
+    return (event.replace(b"overloaded_error", b"invalid_request_error") for event in events)
+
+
 @pytest.mark.parametrize(
     ("planted", "case", "place"),
     [
@@ -147,6 +163,20 @@ def signing_twice(events):
             "event 4: no text_delta came while",
             marks=pytest.mark.slow,
         ),
+        pytest.param(
+            {"on_events": holding_thinking_until_it_is_signed},
+            "thinking/signed/arrival",
+            "event 4: no thinking_delta came while",
+            marks=pytest.mark.slow,
+        ),
+        (
+            {"on_events": blaming_the_client},
+            "errors/overloaded-in-text",
+            '/error/type: expected "overloaded_error", got "invalid_request_error"',
+        ),
+        ({"head": b"content-type: text/plain"}, "text/one-piece", "expected text/event-stream"),
+        ({"head": HEAD + b"\r\ncontent-length: 9999"}, "text/one-piece", "the connection dropped"),
+        (without_key("anthropic-version"), "requests/settings", "/headers/anthropic-version"),
         (
             stripping("redacted_thinking"),
             "thinking/redacted/request",
@@ -177,6 +207,12 @@ def test_a_case_is_checked_both_ways_and_a_place_in_a_request_can_be_ignored(por
         assert "response 1/1, request 0/1" in done.stdout
         ignore = "--ignore", "/messages/*/content/*/signature"
         assert run(url, port, *ignore, cases=["thinking/only-block"]).exit_code == 0
+
+
+def test_a_changed_type_of_error_can_be_ignored(port):
+    with gateway(port, on_events=blaming_the_client) as url:
+        done = run(url, port, "--ignore", "/error/type", cases=["errors/overloaded-in-text"])
+    assert done.exit_code == 0 and "/error/type was ignored in 1 case" in done.stdout
 
 
 def test_every_request_is_one_that_the_api_takes():

@@ -59,7 +59,7 @@ class RequestCheck(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class ArrivalCheck(Case):
-    """The upstream waits before its first block's stop, until a `delta` has reached the client."""
+    """The upstream waits in its first block, until a `delta` has reached the client."""
 
     checks: ClassVar[Checks] = "arrival"
     delta: str
@@ -67,6 +67,12 @@ class ArrivalCheck(Case):
     @property
     def subject(self) -> str:
         return "arrival"
+
+    @property
+    def pause(self) -> int:
+        """The offset after the last such delta. A signature would give the block's end away."""
+        block = self.stream.partition(b"event: content_block_stop")[0]
+        return block.index(b"\n\n", block.rindex(self.delta.encode())) + 2
 
 
 def gateway_checks(cases: Iterable[Case], *, are_bundled: bool = True) -> list[Case]:
@@ -91,7 +97,7 @@ def _further_checks() -> Iterator[Case]:
             sse=case.sse,
             message=case.message,
             delta=delta,
-            about=f"A {delta} is passed on while its block is still open.",
+            about=f"A block's {delta} events are passed on while it is still open.",
             # The API itself holds tool input back for a while.
             level="advisory" if delta == "input_json_delta" else "required",
             evidence='Docs, "Streaming messages": a response is delivered as it is generated.',

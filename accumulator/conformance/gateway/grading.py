@@ -1,5 +1,6 @@
 """Grade what came through a gateway, in either direction. There is no I/O here."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from accumulator.reading import accumulate
 from accumulator.reading.check import check
 from accumulator.wire import SSEDecoder
 
+VERSION = "2023-06-01"
+
 _HARMLESS = {"done_marker", "ignored_data"}  # Clients pass over what these findings are about.
 
 
@@ -23,7 +26,8 @@ class Response(NamedTuple):
 
     status: int
     data: bytes
-    is_dropped: bool = False
+    content_type: str
+    is_dropped: bool
 
     def __str__(self) -> str:
         return f"{self.status}: {' '.join(self.data.decode(errors='replace').split())}"
@@ -37,15 +41,29 @@ def judge_response(case: Case, response: Response, waivers: Waivers) -> Verdict:
         body = accumulate(response.data)
     except StreamError as error:
         verdict = judge(case, {"error": f"{error.code}: {error}"})
-        if verdict.status == "pass" and not isinstance(error, FailedStream):
-            return _disguised_ending(case, response, error) or verdict
-        return verdict
+        if verdict.status != "pass":
+            return verdict
+        if isinstance(error, FailedStream):
+            return _changed_error(case, error, waivers) or verdict
+        return _disguised_ending(case, response, error) or verdict
     verdict = judge(case, {"message": body}, waivers)
     if verdict.status == "pass":
-        return _new_deviation(case, response) or verdict
+        return _new_deviation(case, response) or _bad_delivery(case, response) or verdict
     if case.ending != "complete":
         return _made_up_ending(case, response) or verdict
     return verdict
+
+
+def _changed_error(case: Case, came: FailedStream, waivers: Waivers) -> Verdict | None:
+    """Clients decide by its type whether to try again."""
+    for event in _events(case.stream):
+        match kind_of(event), event:
+            case "error", {"error": {"type": str(kind)}}:
+                sent, got = ({"error": {"type": one}} for one in (kind, came.error.get("type")))
+                as_body = replace(case, ending="complete", message=sent, also_accept=())
+                verdict = judge(as_body, {"message": got}, waivers)
+                return verdict if verdict.differences or verdict.waived else None
+    return None
 
 
 def _disguised_ending(case: Case, response: Response, error: StreamError) -> Verdict | None:
@@ -69,17 +87,21 @@ def _made_up_ending(case: Case, response: Response) -> Verdict | None:
 
 def _signs_of_an_end(stream: bytes) -> dict[str, int]:
     """Each, with the number of its event. Nothing counts after an error, at which clients stop."""
-    decoder, signs = SSEDecoder(), dict[str, int]()
-    with suppress(StreamError):
-        for number, event in enumerate(decoder.feed(stream + b"\n\n"), 1):
-            match kind_of(event), event:
-                case "error", _:
-                    break
-                case "message_delta", {"delta": {"stop_reason": str()}}:
-                    signs.setdefault("a stop reason", number)
-                case "message_stop", _:
-                    signs.setdefault("a message_stop", number)
+    signs: dict[str, int] = {}
+    for number, event in enumerate(_events(stream), 1):
+        match kind_of(event), event:
+            case "error", _:
+                break
+            case "message_delta", {"delta": {"stop_reason": str()}}:
+                signs.setdefault("a stop reason", number)
+            case "message_stop", _:
+                signs.setdefault("a message_stop", number)
     return signs
+
+
+def _events(stream: bytes) -> Iterator[Any]:
+    with suppress(StreamError):
+        yield from SSEDecoder().feed(stream + b"\n\n")
 
 
 def _new_deviation(case: Case, response: Response) -> Verdict | None:
@@ -94,16 +116,31 @@ def _new_deviation(case: Case, response: Response) -> Verdict | None:
     return None
 
 
+def _bad_delivery(case: Case, response: Response) -> Verdict | None:
+    """The events are right, and yet some clients would not take them."""
+    if not response.content_type.lower().startswith("text/event-stream"):
+        reason = f"content-type: expected text/event-stream, got {response.content_type!r}"
+        return Verdict("wrong", reason, cause="Changes the content type of a stream")
+    may_fail = case.connection == "drops" or not all(one.message for one in case.accepted)
+    if response.is_dropped and not may_fail:
+        reason = "the connection dropped after the last event, and the response never ended"
+        return Verdict("wrong", reason, cause="Drops the connection after a whole stream")
+    return None
+
+
 def judge_request(
-    case: Case, sent: JSONObject, arrived: JSONObject, betas: str, waivers: Waivers
+    case: Case, sent: JSONObject, arrived: JSONObject, headers: Mapping[str, str], waivers: Waivers
 ) -> Verdict:
-    """`betas` is the header that arrived. A gateway may add to it, and may choose the model."""
-    expected, actual = _comparable(sent), _comparable(arrived)
-    if case.beta:
-        came = {name.strip() for name in betas.split(",")}
-        is_kept = came.issuperset(case.beta.split(","))
-        expected["headers"] = {"anthropic-beta": case.beta}
-        actual["headers"] = {"anthropic-beta": case.beta if is_kept else betas} if betas else {}
+    """A gateway may add betas, and may choose the model and the version of the API."""
+    needed, came = {}, {}
+    if not headers.get("anthropic-version"):  # The API refuses such a request.
+        needed["anthropic-version"] = VERSION
+    betas = headers.get("anthropic-beta", "")
+    if case.beta and not {name.strip() for name in betas.split(",")} >= set(case.beta.split(",")):
+        needed["anthropic-beta"] = case.beta
+        came = {"anthropic-beta": betas} if betas else {}
+    expected = _comparable(sent) | {"headers": needed}
+    actual = _comparable(arrived) | {"headers": came}
     return judge(replace(case, message=expected), {"message": actual}, waivers)
 
 

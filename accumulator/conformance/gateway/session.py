@@ -12,7 +12,7 @@ from accumulator.conformance.adapter import TIMEOUT, Crash
 from accumulator.conformance.cases import Case, load_case
 from accumulator.conformance.delivery import reply_to
 from accumulator.conformance.gateway.checks import QUESTION, ArrivalCheck, RequestCheck
-from accumulator.conformance.gateway.grading import Response, judge_request, judge_response
+from accumulator.conformance.gateway.grading import VERSION, Response, judge_request, judge_response
 from accumulator.conformance.judge import Verdict
 from accumulator.conformance.results import Grading, Result
 from accumulator.conformance.session import PLAINEST, Session, Untestable
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 MODEL = "claude-sonnet-4-6"
 
-_HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01"}
+_HEADERS = {"content-type": "application/json", "anthropic-version": VERSION}
 _PATIENCE = 2.0  # Seconds for a delta to get through, while the upstream waits.
 _MOST_BYTES = 64 * 1024 * 1024
 
@@ -69,7 +69,7 @@ class _GatewaySession:
             address = self.upstream.base_url
             advice = f"it must pass requests for the --model {self._gateway.model} to {address}"
         elif response.status != 200 or b"message_start" not in response.data:
-            advice = "it refuses even the plainest stream"
+            advice = "not even the plainest stream comes through it"
         else:
             return
         raise Untestable(f"{advice}\nIt answered {response}")
@@ -100,8 +100,7 @@ class _GatewaySession:
         patience = Timer(min(_PATIENCE, self._timeout / 2), self._go_on.set)
         patience.daemon = True
         patience.start()
-        offset = case.stream.index(b"event: content_block_stop")
-        return reply.stall(bytes=offset, until=self._go_on)
+        return reply.stall(bytes=case.pause, until=self._go_on)
 
     def _arrived(self) -> Request | None:
         """A gateway may also count tokens, ask for its models, or try again."""
@@ -117,13 +116,14 @@ class _GatewaySession:
         if betas := ",".join(filter(None, [case.beta, headers.get("anthropic-beta")])):
             headers["anthropic-beta"] = betas
         url, content = f"{self._gateway.url}/v1/messages", encode_json(request)
-        status, data, is_dropped = 0, bytearray(), False
+        status, content_type, data, is_dropped = 0, "", bytearray(), False
         deadline = time.monotonic() + timeout
         try:
             with self._client.stream(
                 "POST", url, content=content, headers=headers, timeout=timeout
             ) as response:
                 status = response.status_code
+                content_type = self._redactor.value(response.headers.get("content-type", ""))
                 for chunk in response.iter_bytes():
                     data += chunk
                     if isinstance(case, ArrivalCheck) and case.delta.encode() in data:
@@ -139,7 +139,8 @@ class _GatewaySession:
             is_dropped = True
         finally:
             self._go_on.set()
-        return Response(status, self._redactor.response(status, bytes(data)), is_dropped)
+        hidden = self._redactor.response(status, bytes(data))
+        return Response(status, hidden, content_type, is_dropped)
 
     def _judge(self, case: Case, request: JSONObject, response: Response) -> Verdict:
         if not (arrived := self._arrived()):  # Then not even an error is the right answer.
@@ -151,8 +152,8 @@ class _GatewaySession:
                 body = self._redactor.value(arrived.body)
             except ValueError as error:
                 return Verdict("wrong", f"the request: {error}", cause="Garbles a request")
-            betas = self._redactor.value(arrived.headers.get("anthropic-beta", ""))
-            return judge_request(case, request, body, betas, self._waivers)
+            headers = self._redactor.value(arrived.headers)
+            return judge_request(case, request, body, headers, self._waivers)
         if not isinstance(case, ArrivalCheck):
             return judge_response(case, response, self._waivers)
         if self._has_arrived:
