@@ -1,9 +1,10 @@
 """Named replies and recorded pairs, and the choice among them that a replay server makes."""
 
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from accumulator.equivalence.redaction import Redactor
 from accumulator.serve.reply import Reply
@@ -12,10 +13,17 @@ from accumulator.serve.request import Request
 _NOT_OF_THE_QUESTION = ("stream", "temperature", "model")
 
 
+class _Answer(NamedTuple):
+    name: str
+    model: Any
+    is_streamed: bool
+
+
 class Catalog:
     def __init__(self) -> None:
         self._replies: dict[str, Reply] = {}
-        self._recorded: dict[str, str] = {}  # The name for each recorded question.
+        self._recorded: dict[str, list[_Answer]] = defaultdict(list)  # By their question.
+        self._repeats: dict[str, Iterator[int]] = defaultdict(count)
         self._in_turn: list[str] = []
         self._turns = count()
 
@@ -37,7 +45,8 @@ class Catalog:
         if takes_turns:
             self._in_turn.append(name)
         if request is not None:
-            self._recorded.setdefault(_question(request), name)
+            answer = _Answer(name, request.get("model"), request.get("stream") is True)
+            self._recorded[_question(request)].append(answer)
 
     def choose(self, request: Request) -> tuple[str, Reply]:
         """By the base URL, else by the model, else as recorded, else the next in turn."""
@@ -45,12 +54,21 @@ class Catalog:
         name = (
             request.prefix
             or (model if model in self._replies else None)
-            or (self._recorded and self._recorded.get(_question(request.body)))
+            or (self._recorded and self._as_recorded(request.body))
             or self._in_turn[next(self._turns) % len(self._in_turn)]
         )
         if name not in self._replies:
             return name, Reply.error(404, f"no reply is named {name!r}; --list shows the names")
         return name, self._replies[name]
+
+    def _as_recorded(self, request: Mapping[str, Any]) -> str | None:
+        """The nearest recording. Those of the very same request, such as a retry, take turns."""
+        answers = self._recorded.get(_question(request), [])
+        of_model = [one for one in answers if one.model == request.get("model")]
+        is_streamed = request.get("stream") is True
+        if same := [one.name for one in of_model if one.is_streamed == is_streamed]:
+            return same[next(self._repeats[same[0]]) % len(same)]
+        return next((one.name for one in of_model or answers), None)
 
 
 def unused_name(name: str, taken: Mapping[str, object]) -> str:

@@ -14,7 +14,7 @@ from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStrea
 from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
 from accumulator.serve.errors import error_body, error_object, status_of, type_of
-from accumulator.serve.saved import replayable
+from accumulator.serve.saved import replayable, usual_stop_reason
 from accumulator.to_events import to_events
 from accumulator.wire import to_sse
 from accumulator.wire.base import slices
@@ -94,14 +94,13 @@ class Reply:
     @classmethod
     def message(cls, *content: Mapping[str, Any], **fields: Any) -> "Reply":
         """A turn of these blocks. `fields` replace the body's own, such as `stop_reason`."""
-        calls_tool = any(block.get("type") == "tool_use" for block in content)
         body = {
             "model": "replay",
             "id": f"msg_{uuid4().hex[:24]}",
             "type": "message",
             "role": "assistant",
             "content": list(content),
-            "stop_reason": "tool_use" if calls_tool else "end_turn",
+            "stop_reason": usual_stop_reason(content),
             "stop_sequence": None,
             "usage": {"input_tokens": 1, "output_tokens": 1},
         }

@@ -2,27 +2,32 @@
 
 import json
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from accumulator.captures.claude_code import LoggedReply
 from accumulator.captures.compression import Allowance, unpacked
+from accumulator.captures.session import Session
 from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
 from accumulator.fold.values import MAX_MESSAGE_BYTES
+from accumulator.reading.log_reader import LogReader, Outcome
 from accumulator.reading.reader import Reader
 from accumulator.serve.errors import error_body
 from accumulator.sources import read
+from accumulator.to_events import to_events
 from accumulator.wire import to_sse
 from accumulator.wire.document import parse_document, to_text
 
 _FIRST_FIELD = re.compile(rb"(?<![^\r\n])(?:event|data|id|retry)?:")
 
 
-def replayable(data: bytes) -> bytes | dict[str, Any]:
+def replayable(data: bytes, *, was_cut: bool = False) -> bytes | dict[str, Any]:
     """The body that a file holds, or its stream as server-sent events.
 
     Server-sent events keep their bytes, broken or not, less what saving them added. Other
     formats are converted, and raise a `StreamError` if they are invalid or hold no event, as
-    does a capture with several responses.
+    does a capture with several responses. `was_cut` is for one reply out of a longer log.
     """
     data = unpacked(data, "", Allowance(MAX_MESSAGE_BYTES))
     with suppress(ValueError):
@@ -39,13 +44,41 @@ def replayable(data: bytes) -> bytes | dict[str, Any]:
         if reader.decoder.format != "sse" and not is_only_cut:
             raise
     else:
-        if reader.claude_code and len(events) == 2 and folded["stop_reason"]:
-            return dict(folded)  # It was logged as a body, so there are no deltas to keep.
+        if reader.claude_code and len(events) == 2:  # It was logged as a body, with no deltas.
+            return _logged(folded, was_cut or bool(cut_replies(data)))
     if reader.saved:
         return replayable(reader.saved.content)
     if reader.decoder.format == "sse":
         return _as_sent(data)
     return to_sse(event for event in events if "type" in event)
+
+
+def _logged(body: Mapping[str, Any], was_cut: bool) -> bytes | dict[str, Any]:
+    """Claude Code often logs no stop reason, without which a client takes any reply for cut off."""
+    whole = {**body, "stop_reason": body.get("stop_reason") or usual_stop_reason(body["content"])}
+    return to_sse(list(to_events(whole))[:-2]) if was_cut else whole
+
+
+def usual_stop_reason(content: Iterable[Mapping[str, Any]]) -> str:
+    return "tool_use" if any(block.get("type") == "tool_use" for block in content) else "end_turn"
+
+
+def cut_replies(log: bytes) -> set[int]:
+    """The numbers of the replies in a log of Claude Code that may not be whole."""
+    reader = LogReader()
+    reader.keeps_lines = True
+    outcomes = [one for one in reader.logged_outcomes(log) if isinstance(one.origin, LoggedReply)]
+    lines = reader.claude_code and reader.claude_code.kept
+    session = Session(lines or [], {id(one.origin): one.message for one in outcomes if one.message})
+    turns = [said for turns in session.conversations.values() for said in turns]
+    # Of a reply that the user went back from, only a stop reason shows that it ended.
+    is_whole = {id(one.origin): _has_stop_reason(one) for one in outcomes}
+    is_whole |= {id(said.reply): not said.why_cut for said in turns}
+    return {one.number for one in outcomes if one.fault or not is_whole[id(one.origin)]}
+
+
+def _has_stop_reason(outcome: Outcome) -> bool:
+    return bool(outcome.message and outcome.message.get("stop_reason"))
 
 
 def _as_sent(data: bytes) -> bytes:

@@ -9,10 +9,11 @@ import anthropic
 import pytest
 
 from accumulator import FailedStream, IncompleteStream, accumulate
+from accumulator.cli.serve.replies import replies_in
 from accumulator.conformance.cases import load_case
 from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair
-from accumulator.serve import Reply, Request
+from accumulator.serve import ReplayServer, Reply, Request
 from tests.support import WEATHER, end, invoke, message, sse, start, text
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
@@ -102,6 +103,68 @@ def test_a_recorded_request_is_known_though_its_secret_was_not_recorded():
     catalog.add("recorded", Reply.text("Recorded"), request=recorded)
     sent = json.dumps(recorded).replace("[redacted]", "token-of-the-test").encode()
     assert catalog.choose(Request("POST", "/v1/messages", {}, sent))[0] == "recorded"
+
+
+def test_the_recordings_of_one_request_come_in_turn_and_the_nearest_goes_first():
+    catalog, streamed = Catalog(), ASK | {"stream": True}
+    recorded = {"other": streamed | {"model": "n"}, "body": ASK, "cut": streamed, "retry": streamed}
+    for name, request in recorded.items():
+        catalog.add(name, Reply.text(name), request=request)
+    asked = [streamed, ASK, streamed, streamed, ASK | {"model": "n"}, ASK | {"model": "new"}]
+    requests = [Request("POST", "/v1/messages", {}, json.dumps(one).encode()) for one in asked]
+    names = [catalog.choose(request)[0] for request in requests]
+    assert names == ["cut", "body", "retry", "cut", "other", "other"]
+
+
+def transcript(path, *turns):
+    """Claude Code's. A turn is a prompt or the block of a reply, after the number of its parent."""
+    lines = []
+    for number, (parent, said) in enumerate(turns, 1):
+        line = {"type": "user", "message": {"role": "user", "content": said}}
+        if isinstance(said, dict):
+            body = message(said) | {"id": f"msg_{number}", "stop_reason": None}
+            line = {"type": "assistant", "message": body}
+        lines.append(line | {"uuid": str(number), "parentUuid": str(parent) if parent else None})
+    path.write_text("".join(json.dumps(line | {"sessionId": "s"}) + "\n" for line in lines))
+    return path
+
+
+def stop_reasons(reply):
+    """As the SDK gets them, unstreamed and streamed."""
+    found = []
+    with ReplayServer(reply) as server:
+        client = anthropic.Anthropic(base_url=server.base_url, api_key="unused", max_retries=0)
+        try:
+            found.append(client.messages.create(**ASK).stop_reason)
+        except anthropic.APIConnectionError:
+            found.append("cut")
+        try:
+            found.append(accumulate(client.messages.create(**ASK, stream=True))["stop_reason"])
+        except IncompleteStream:
+            found.append("cut")
+    return found
+
+
+HALF = {"type": "text", "text": "The dose is 1"}
+INTERRUPTION = "[Request interrupted by user]"
+
+
+def test_a_reply_logged_without_a_stop_reason_is_whole_unless_the_log_shows_a_cut(tmp_path):
+    call = {"type": "tool_use", "id": "toolu_1", "name": "ls", "input": {}}
+    turns = [(0, "Hi"), (1, HALF), (1, HALF), (3, INTERRUPTION), (4, HALF), (5, "Go"), (6, call)]
+    catalog = replies_in((str(transcript(tmp_path / "log.jsonl", *turns)),), None)
+    replies = [
+        catalog.choose(Request("POST", f"/{name}/v1/messages", {}, b"{}"))[1]
+        for name in catalog.names
+    ]
+    expected = "cut", "cut", "end_turn", "tool_use"  # The user went back from the first.
+    assert list(map(stop_reasons, replies)) == [[one, one] for one in expected]
+
+
+@pytest.mark.parametrize(("then", "expected"), [("Thanks", "end_turn"), (INTERRUPTION, "cut")])
+def test_a_path_may_hold_a_log_of_one_such_reply(tmp_path, then, expected):
+    log = transcript(tmp_path / "log.jsonl", (0, "Hi"), (1, HALF), (2, then))
+    assert stop_reasons(Reply(log)) == [expected, expected]
 
 
 def test_a_stream_in_a_directory_is_read_as_it_is_alone(tmp_path):

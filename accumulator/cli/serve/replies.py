@@ -9,7 +9,7 @@ from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair, recorded_folders
 from accumulator.fold.errors import StreamError
 from accumulator.serve import Reply
-from accumulator.serve.saved import replayable
+from accumulator.serve.saved import cut_replies, replayable
 
 _DEFAULT_CASE = "text/hello"
 
@@ -61,21 +61,22 @@ def _add_directory(catalog: Catalog, folder: Path) -> None:
 
 
 def _add_file(catalog: Catalog, name: str, file: str, message: int | None) -> None:
-    found = opened(read_bytes(file), message)
+    found = opened(data := read_bytes(file), message)
     if isinstance(found, bytes):
         catalog.add(name, _reply(found))
         return
     responses = chosen(found, message) if message else found
+    cut = cut_replies(data) if found[0].status is None else ()  # A log has no statuses.
     for saved in responses:
         try:
-            reply = _reply(saved.content)
+            reply = _reply(saved.content, was_cut=saved.number in cut)
         except StreamError as error:
             raise saved.placed(saved.fault or error) from error
         suffix = f"/{saved.number}" * (len(responses) > 1)
         catalog.add(name + suffix, reply, request=saved.request)
 
 
-def _reply(data: bytes) -> Reply:
-    reply = Reply(replayable(data))
+def _reply(data: bytes, *, was_cut: bool = False) -> Reply:
+    reply = Reply(replayable(data, was_cut=was_cut))
     list(reply.actions(is_streamed=True))  # A body that cannot be streamed is refused now.
     return reply
