@@ -120,7 +120,8 @@ def _misplacing(expected: Counter[str], actual: Counter[str], noun: str) -> list
 
 
 def _title(found: Difference, result: Result) -> str:
-    verb, path = _VERBS[found.kind], found.path
+    is_emptied = found.actual is None and found.kind != "added"
+    verb, path = "Drops" if is_emptied else _VERBS[found.kind], found.path
     for depth, (key, position) in enumerate(pairwise(path[:-1]), 2):
         if key == "content" and isinstance(position, int):
             kind, (field, *deeper) = type_of(result.expected_at(path[:depth])), path[depth:]

@@ -223,3 +223,13 @@ def test_the_json_report_stays_json_when_an_answer_is_not():
     done = conform("--json", "--command", scripted("body['id'] = float('nan')"), cases=[TWO])
     (result,) = json.loads(done.stdout, parse_constant=pytest.fail)["results"]
     assert result["differences"][0]["actual"] == "NaN"
+
+
+def test_a_value_that_is_lost_has_one_cause_whether_it_is_null_or_absent():
+    adapter = scripted(
+        "for block in body['content']: block['citations'] = None\n"
+        "if 'several' in name: del body['content'][0]['citations']"
+    )
+    _, results = report("--command", adapter, cases=["citations/several", "citations/null-title"])
+    causes = [result["causes"] for result in results.values()]
+    assert causes == [["Drops `citations` of `text` blocks"]] * 2
