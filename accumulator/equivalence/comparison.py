@@ -1,16 +1,18 @@
 """The verdict on one stream and its body."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from accumulator.equivalence.difference import Difference
-from accumulator.equivalence.gaps import cache_counts, known_gaps
-from accumulator.equivalence.masks import unmasked_differences
+from accumulator.equivalence.masks import blocks, unmasked_differences
 from accumulator.equivalence.shape import settled_differences
 from accumulator.fold.errors import StreamError
+from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.reading.reader import Reader
 from accumulator.sources import Source
+
+_CACHE_KEYS = ("cache_creation_input_tokens", "cache_read_input_tokens", "cache_creation")
 
 
 @dataclass
@@ -66,13 +68,43 @@ def compare(
     except StreamError as fault:
         return Comparison(fault=fault, unstable=unstable)
     found, masked = unmasked_differences(body, folded)
-    notes = [*known_gaps(found, folded), *_reservations(reader)]
-    if unstable and not found and len(cache_counts(unstable)) == len(unstable):
+    notes = [*_known_gaps(found, folded), *_reservations(reader)]
+    if unstable and not found and len(_cache_counts(unstable)) == len(unstable):
         notes.append("The first call warmed a prompt cache; the stream equals the second body.")
         unstable = []
     elif unstable and earlier is not None:
         found = settled_differences(earlier, body, folded, unstable)
     return Comparison(found, unstable=unstable, masked=masked, notes=notes)
+
+
+def _cache_counts(found: Sequence[Difference]) -> list[Difference]:
+    """The differences that a prompt cache makes: it moves tokens out of `input_tokens`."""
+    counts = [d for d in found if d.path[0] == "usage" and d.kind == "value"]
+    cached = [d for d in counts if any(key in d.path for key in _CACHE_KEYS)]
+    return cached and cached + [d for d in counts if d.path[-1] == "input_tokens"]
+
+
+def _known_gaps(found: Sequence[Difference], folded: Mapping[str, Any]) -> Iterator[str]:
+    """Known reasons why a stream differs from its body though nothing is broken."""
+    if _cache_counts(found):
+        yield (
+            "Cache counts depend on the calls that came before: one writes the prompt cache"
+            " and the next reads it."
+        )
+    kinds = [block.get("type") for block in blocks(folded)]
+    in_content = [d.path for d in found if d.path[0] == "content"]
+    if in_content and "fallback" in kinds[1:] and kinds[0] != "fallback":
+        yield (
+            "After a fallback in mid-output, a stream keeps what the first model had written,"
+            " and an unstreamed body drops it."
+        )
+    last_input = ("content", len(kinds) - 1, "input")
+    was_cut = folded.get("stop_reason") in CUTTING_STOP_REASONS
+    if was_cut and any(path[:3] == last_input for path in in_content):
+        yield (
+            "A token limit cut this tool call. The fold keeps the members that had wholly"
+            " arrived; servers differ in what their bodies keep."
+        )
 
 
 def _reservations(reader: Reader) -> Iterator[str]:

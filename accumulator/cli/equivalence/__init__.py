@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from accumulator.cli.common import Failure, header_option, json_option, say, say_json, tell
-from accumulator.cli.equivalence.rehearsal import rehearsal_server
-from accumulator.cli.equivalence.requests import Requests, chosen, requests_in
+from accumulator.cli.equivalence.requests import Requests, chosen, rehearsal_server, requests_in
 from accumulator.equivalence import Comparison, ServerError, check_equivalence, connect, report
 from accumulator.equivalence.builtin import CHEAP_MODEL
 from accumulator.equivalence.client import (

@@ -1,15 +1,29 @@
-"""The requests to send: the built-in ones, or those in the user's files."""
+"""The requests to send: those in the user's files, or the built-in ones and their answers."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from accumulator.cli.common import Failure, read_json
+from accumulator.conformance.cases import load_case
 from accumulator.equivalence.builtin import builtin_requests
-from accumulator.equivalence.catalog import unused_name
+from accumulator.equivalence.catalog import Catalog, unused_name
 from accumulator.equivalence.pair import REQUEST, checked_request, recorded_folders
+from accumulator.serve import ReplayServer, Reply
 
 Requests = dict[str, dict[str, Any]]
+
+# A fixture's body is written apart from its stream, so the two are a true pair.
+_FIXTURES = {
+    "text": "text/hello",
+    "unicode": "unicode/multibyte",
+    "stop-sequence": "stop-reasons/stop-sequence",
+    "token-cut": "stop-reasons/max-tokens",
+    "tool": "tools/one-call",
+    "parallel-tools": "tools/parallel",
+    "eager-input": "tools/split-in-an-escape",
+    "thinking": "thinking/signed",
+}
 
 
 def requests_in(paths: tuple[str, ...], model: str | None, default_model: str | None) -> Requests:
@@ -47,3 +61,12 @@ def chosen(requests: Requests, only: tuple[str, ...]) -> Requests:
         if name not in requests:
             raise Failure(f"no request is named {name!r}; there are: {', '.join(requests)}")
     return {name: requests[name] for name in only or requests}
+
+
+def rehearsal_server() -> ReplayServer:
+    """Stands in for Anthropic, so that the harness can be seen at work without a key."""
+    catalog = Catalog()
+    for name, request in builtin_requests().items():
+        case = load_case(_FIXTURES[name])
+        catalog.add(name, Reply(case.stream, body=case.message), request=request)
+    return ReplayServer(lambda request: catalog.choose(request)[1])
