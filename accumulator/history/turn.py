@@ -25,7 +25,9 @@ ROLES = ("user", "assistant", "system")
 TURN_DEPTH = MAX_DEPTH + 10
 
 # The fields of a turn that may change once it is stored. Forks share a turn, but not these.
-ANNOTATIONS = ("begun",)
+ANNOTATIONS = ("begun", "omitted", "summary")
+
+CONTAINER = "/container"  # As an omission: the container is dead from this turn on.
 
 
 class Fingerprint(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -50,6 +52,8 @@ class Turn(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, forbid_unk
     error: str | None = None  # Why the turn was interrupted.
     discarded: bool = False  # A failed attempt, which is never sent.
     begun: tuple[str, ...] = ()  # The ids of the calls that have been started.
+    omitted: tuple[str, ...] = ()  # What the API has refused, as JSON Pointers into the message.
+    summary: str | None = None  # It is sent in place of this turn and all before it.
 
     def __post_init__(self) -> None:
         if not self.status:  # A body without a stop reason is a snapshot, such as a `partial`.

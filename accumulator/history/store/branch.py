@@ -135,6 +135,11 @@ class Branch:
         same = self.read(turn.number - 1, turn.number)
         return [(one.created_at, one.message) for one in same] == [(turn.created_at, turn.message)]
 
+    def annotated(self, key: str) -> list[Turn]:
+        """The turns that have this annotation."""
+        numbers = [n for n, one in self._annotations(0, self.length).items() if key in one]
+        return [turn for number in numbers for turn in self.read(number - 1, number)]
+
     def metadata(self) -> JSONObject:
         return self._annotations(METADATA - 1, METADATA).get(METADATA, {})
 

@@ -56,8 +56,12 @@ def _merge(branch: Branch, theirs: Exported, copies: Copies) -> int:
         if (ours.message, ours.status) != (turn.message, turn.status):
             raise HistoryError(f"the store has a different turn {ours.number} in {branch.name!r}")
         # A call that has begun anywhere must not begin again.
-        if (begun := tuple(dict.fromkeys(ours.begun + turn.begun))) != ours.begun:
-            branch.annotate(replace(ours, begun=begun))
+        merged = replace(ours, begun=tuple(dict.fromkeys(ours.begun + turn.begun)))
+        if len(theirs.turns) >= length:  # Or else the export is the older one.
+            omitted, summary = turn.omitted or ours.omitted, turn.summary or ours.summary
+            merged = replace(merged, omitted=omitted, summary=summary)
+        if merged != ours:
+            branch.annotate(merged)
     copies.complete(branch, theirs.turns)
     if theirs.updated_at and not existed:
         branch.save(branch.length, theirs.updated_at)

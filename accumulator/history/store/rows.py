@@ -46,7 +46,8 @@ def from_annotation_row(number: int, checksum: int, data: bytes, owner: str) -> 
 
 
 def annotated(turn: Turn, annotation: JSONObject) -> Turn:
-    return replace(turn, **annotation | {"begun": tuple(annotation.get("begun", ()))})
+    lists = {key: tuple(value) for key, value in annotation.items() if type(value) is list}
+    return replace(turn, **annotation | lists)
 
 
 def from_rows(
