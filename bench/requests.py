@@ -8,11 +8,13 @@ from itertools import count
 from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from PIL import Image
 
 from accumulator.conversation import Conversation
 from accumulator.history import History, check_request, repair_request
+from accumulator.history.sending import attachments
 from bench import workloads
 from bench.harness import cpu, race, ratio, sdk_client, table
 
@@ -39,6 +41,12 @@ def screenshots(turns: int, images: int, megabytes: int) -> list[Any]:
     return messages
 
 
+def images_examined(chat: Conversation) -> int:
+    with patch.object(attachments, "mended", wraps=attachments.mended) as examine:
+        chat.send("Go on.")
+    return examine.call_count
+
+
 def _rows() -> Iterator[list[str]]:
     client, names = sdk_client(lambda: REPLY), map(str, count())
 
@@ -47,20 +55,20 @@ def _rows() -> Iterator[list[str]]:
         assert check_request(request) == []
         history.extend(name := next(names), request["messages"])
         chat = Conversation(client, history, name, **OPTIONS)
-        chat.send("Go on.")
+        examined = [images_examined(chat) for _ in range(2)]
         send = cpu(lambda: chat.send("Go on."), at_least=0)
         times = race(
             {
                 "sdk": cpu(lambda: list(client.messages.create(**request, stream=True))),
                 "check": cpu(lambda: check_request(request)),
                 "repair": cpu(lambda: repair_request(request)),
-                "replay": cpu(lambda: history.messages(name, system="", tools=[])),
+                "replay": cpu(lambda: history.request(name, **OPTIONS)),
                 "send": lambda: median(send() for _ in range(3)),
             }
         )
         title = f"{turns:,} turns, {images} images of {megabytes} MB in all"
         figures = (f"{times[one] * 1e3:.1f}, {ratio(times, 'sdk', one)}" for one in list(times)[1:])
-        return [title, f"{times['sdk'] * 1e3:.1f}", *figures]
+        return [title, f"{times['sdk'] * 1e3:.1f}", *figures, "{}, then {}".format(*examined)]
 
     with TemporaryDirectory() as folder, History(f"{folder}/bench.db") as history:
         for sizes in (1000, 20, 20), (1000, 100, 20), (1000, 500, 20), (1000, 0, 0), (10, 1, 1):
@@ -75,8 +83,9 @@ def main() -> None:
             "SDK sends",
             "`check_request`",
             "`repair_request`",
-            "next `messages`",
+            "next `request`",
             "`send`",
+            "images that `send` examines",
         ],
         _rows(),
     )

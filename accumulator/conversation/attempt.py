@@ -1,18 +1,17 @@
 """One try at a request: how its response is read, and whether a failure may be tried again.
 
 The SDK retries until a response begins, and never after that. We retry only after that.
+Neither does where a server tool may have run, unless the caller allows it.
 """
 
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
-from accumulator.fold.shapes import JSONObject
 from accumulator.history import Recording
 from accumulator.history.sending.schema import SERVER_CALLS, SERVER_RESULTS
-from accumulator.history.turn import as_blocks
 from accumulator.live import Chunk, LiveReader
 from accumulator.sources import End
 
@@ -35,7 +34,6 @@ _PASSING_ERRORS = (
 class Attempt:
     """A driver enters `send()`, calls `begin`, and then `read` for each piece."""
 
-    request: JSONObject
     send: Callable[[], Any]  # Gives the SDK's context manager for the raw response.
     recording: Recording
     is_shown: bool
@@ -60,19 +58,17 @@ class Attempt:
             if isinstance(piece, End):
                 self.recording.finish()
         except StreamError as error:
-            is_safe = self.may_repeat_server_calls or not self._may_have_had_effects()
+            is_safe = self.may_repeat_server_calls or not self._has_used_a_server_tool()
             self.will_retry = self.may_retry and is_safe and _may_pass(error)
             if self.will_retry:
                 self.recording.discard()
             raise
 
-    def _may_have_had_effects(self) -> bool:
-        if not self.request["stream"] and _offers_server_tools(self.request):
-            return True  # Nothing shows what the server did.
+    def _has_used_a_server_tool(self) -> bool:
         partial: Any = self.recording.accumulator.snapshot() or {}
         blocks = [*(partial.get("content") or ()), *(partial.get("incomplete_content") or ())]
         seen = {block["type"].removeprefix("incomplete_") for block in blocks}
-        return bool(seen & (SERVER_CALLS | SERVER_RESULTS)) or _continues_server_call(self.request)
+        return bool(seen & (SERVER_CALLS | SERVER_RESULTS))
 
 
 def back_off(first: float, attempt: int) -> float:
@@ -85,15 +81,3 @@ def _may_pass(error: StreamError) -> bool:
         is_spend_cap = "spend_limit" in str(error.error.get("details"))
         return error.error.get("type") in _PASSING_ERRORS and not is_spend_cap
     return isinstance(error, IncompleteStream)  # A cut or a stall.
-
-
-def _offers_server_tools(request: Mapping[str, Any]) -> bool:
-    tools = request.get("tools") or ()
-    return bool(request.get("mcp_servers")) or any("input_schema" not in tool for tool in tools)
-
-
-def _continues_server_call(request: Mapping[str, Any]) -> bool:
-    """Whether a call is waiting at the server, which takes it up as soon as the request comes."""
-    blocks = [block for message in request["messages"] for block in as_blocks(message["content"])]
-    answered = {block.get("tool_use_id") for block in blocks}
-    return any(block["type"] in SERVER_CALLS and block["id"] not in answered for block in blocks)

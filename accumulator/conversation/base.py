@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 from anthropic import NotGiven, Omit, Timeout, not_given
 
+from accumulator.conversation.asking import Settings
 from accumulator.conversation.content import prompt_turn
-from accumulator.conversation.loop import Loop, Settings
-from accumulator.conversation.request import Endpoint
+from accumulator.conversation.endpoint import Endpoint
+from accumulator.conversation.loop import Loop
 from accumulator.conversation.tools import Toolbox
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import AsyncHistory, History

@@ -1,35 +1,31 @@
-"""From stored turns and the caller's keywords to a call of the SDK."""
+"""From the caller's keywords and the latest turns to all of a request but its messages."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
-from typing import Any
+from collections.abc import Sequence
 
+from accumulator.fold.grammar import PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
-from accumulator.history import Replay, Turn
-from accumulator.history.position import continued_reply, stops_since_prompt
+from accumulator.history import Turn
+from accumulator.history.position import continued_reply, is_stalled, stops_since_prompt
+
+NO_RESUMPTION = {"type": "disabled"}
 
 
-def system_and_tools(keywords: JSONObject) -> JSONObject:
-    """What thinking is bound to, beside the messages. To a history, None would mean "unknown"."""
-    return {"system": keywords.get("system") or "", "tools": keywords.get("tools") or []}
-
-
-def request_for(keywords: JSONObject, turns: Sequence[Turn], past: Replay) -> JSONObject:
-    """The request that follows these turns, of which those since the prompt are enough."""
-    request = keywords | {"messages": past.messages}
-    # Asked for in every request, a summary or a forced call would never let the turn end.
-    if stops := set(stops_since_prompt(turns)):
-        request.pop("compaction", None)
-    if stops - {"compaction"} and (choice := forced_choice(request)):
-        request["tool_choice"] = _without(choice, "name") | {"type": "auto"}
+def head_for(keywords: JSONObject, turns: Sequence[Turn]) -> JSONObject:
+    head = keywords.copy()
+    # Asked for in every request, a forced call would never let the turn end.
+    if (choice := forced_choice(head)) and stops_since_prompt(turns) - {"compaction"}:
+        head["tool_choice"] = _without(choice, "name") | {"type": "auto"}
     if resumption := resumption_after(turns):
-        request["resumption"] = resumption
-    if past.container:
-        given = request.setdefault("container", past.container)
-        if isinstance(given, Mapping):  # It names skills.
-            request["container"] = {"id": past.container, **given}
-    return _for_summary(request) if request.get("compaction") else request
+        head["resumption"] = resumption
+    if head.get("compaction") and _must_be_continued(continued_reply(turns)):
+        del head["compaction"]
+    return _for_summary(head) if head.get("compaction") else head
+
+
+def _must_be_continued(reply: Turn | None) -> bool:
+    """The API summarizes no turn that is paused, and a summary needs no other."""
+    is_paused = reply and reply.message.get("stop_reason") in PAUSING_STOP_REASONS
+    return bool(reply and is_paused and not is_stalled(reply))
 
 
 def forced_choice(request: JSONObject) -> JSONObject | None:
@@ -44,7 +40,7 @@ def resumption_after(turns: Sequence[Turn]) -> JSONObject | None:
     offer = (body.get("stop_details") or {}).get("resumption") or {}
     if offer.get("type") == "available":
         return {"type": "enabled", "token": offer.get("token")}
-    return {"type": "disabled"} if offer and body["stop_reason"] == "pause_turn" else None
+    return NO_RESUMPTION if offer and body["stop_reason"] == "pause_turn" else None
 
 
 def _for_summary(request: JSONObject) -> JSONObject:
@@ -62,45 +58,3 @@ def _without_format(options: JSONObject) -> JSONObject:
 
 def _without(options: JSONObject, *keys: str) -> JSONObject:
     return {key: value for key, value in options.items() if key not in keys}
-
-
-class Endpoint:
-    """The client's stable or beta Messages API. They differ only in the keywords that they take."""
-
-    def __init__(self, client: Any) -> None:
-        is_whole = hasattr(client, "with_options")  # Or else it is `client.beta`.
-        self._client = client if is_whole else getattr(client, "_client", client)
-        if not hasattr(self._client, "messages"):
-            raise TypeError(
-                f"a conversation needs a client of the SDK, not {type(client).__name__}"
-            )
-        self.is_async = inspect.iscoroutinefunction(self._client.messages.count_tokens)
-
-    def open(self, request: JSONObject, retries_taken: int) -> Any:
-        """A context manager for the raw response. The SDK has the retries that it has left."""
-        client = self._client
-        if retries_taken:
-            client = client.with_options(max_retries=max(client.max_retries - retries_taken, 0))
-        messages = self._messages(client, request)
-        known = _keywords(type(messages).create)
-        keywords = {key: request[key] for key in request if key in known}
-        if unknown := {key: request[key] for key in request if key not in known}:
-            keywords["extra_body"] = {**unknown, **(request.get("extra_body") or {})}
-        return messages.with_streaming_response.create(**keywords)
-
-    def counter(self, request: JSONObject) -> Callable[[], Any]:
-        """The SDK's `count_tokens`, with the part of the request that it takes."""
-        messages = self._messages(self._client, request)
-        known = _keywords(type(messages).count_tokens) - {"extra_body"}
-        return partial(messages.count_tokens, **{k: request[k] for k in request if k in known})
-
-    def _messages(self, client: Any, request: JSONObject) -> Any:
-        others = request.keys() - _keywords(type(client.messages).create)
-        if others and others & _keywords(type(client.beta.messages).create):
-            return client.beta.messages
-        return client.messages
-
-
-@cache
-def _keywords(method: Any) -> frozenset[str]:
-    return frozenset(inspect.signature(method).parameters)

@@ -1,10 +1,11 @@
 """The SDK's tool objects: what is sent for them, which calls may run, and what comes of a run."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from anthropic.lib.tools import BetaAsyncRunnableToolset, BetaRunnableToolset, ToolError
+from anthropic.tools import ToolsetUsageError
 from anthropic.types.beta import BetaToolUseBlock
 
 from accumulator.conversation.actions import Actions, Call
@@ -17,6 +18,10 @@ from accumulator.tool_results import invalid_input, tool_result
 log = logging.getLogger("accumulator.conversation")
 
 _MAX_ERROR_LENGTH = 4096  # An exception may quote a whole page.
+_RUNNING_STOPS = ("tool_use", "end_turn")
+# The API's words for a call that follows a failed one of its toolset.
+_HALTED = "Not executed: an earlier action in this turn failed."
+_HALTED_BY_TOOLSET = {"computer": "Not executed: an earlier computer action in this turn failed."}
 
 
 class Toolbox:
@@ -39,29 +44,46 @@ class Toolbox:
     def runnable(self) -> dict[str, Any]:
         return self._toolsets | self._functions
 
-    def objection(self, call: JSONObject, at: Position) -> JSONObject | None:
+    def objection(self, call: JSONObject, at: Position, withdrawn: Set[str]) -> JSONObject | None:
         """The error result of a call that must not run, or None if it may."""
-        call_id, toolset = call["id"], call.get("toolset_name")
+        call_id, name, toolset = call["id"], call["name"], call.get("toolset_name")
         if at.uses_of_ids[call_id] != 1:
             return error_result(call, "Not run: the call has no id of its own.")
         has_begun, is_invalid = call_id in at.reply.begun, invalid_input(call) is not None
-        if has_begun or is_invalid or at.stop_reason != "tool_use":
+        if has_begun or is_invalid or at.stop_reason not in _RUNNING_STOPS:
             return missing_result(call, at.reply)
-        if not (toolset in self._toolsets if toolset else call["name"] in self._functions):
-            names = ", ".join(self.runnable) or "none"
-            name = toolset or call["name"]
-            return error_result(call, f"No tool {name!r:.200} can be run here. These can: {names}.")
-        # The model plans a toolset's calls as a sequence: click a field, and then type.
-        if toolset and any(
-            r.get("toolset_name") == toolset and r.get("is_error") for r in at.results
+        if not at.is_whole(call):
+            return error_result(call, "Not run: its input may be cut off. Make the call again.")
+        if self._is_whole_toolset(call):
+            return error_result(call, f"Not run: {name!r} is a toolset, so call one of its tools.")
+        if toolset not in self._toolsets and (
+            toolset or name not in self._functions or name in withdrawn
         ):
-            return error_result(call, "Not executed: an earlier action in this turn failed.")
+            names = ", ".join(one for one in self.runnable if one not in withdrawn) or "none"
+            name = toolset or name
+            return error_result(call, f"No tool {name!r:.200} can be run here. These can: {names}.")
+        if toolset and self._has_failed(toolset, at):
+            return error_result(call, _HALTED_BY_TOOLSET.get(toolset, _HALTED))
         return None
+
+    def _is_whole_toolset(self, call: JSONObject) -> bool:
+        is_function = call["name"] in self._functions
+        return call["name"] in self._toolsets and not (call.get("toolset_name") or is_function)
+
+    def _has_failed(self, toolset: str, at: Position) -> bool:
+        """The model plans a toolset's calls as a sequence: click a field, and then type."""
+        failed = {result.get("tool_use_id") for result in at.results if result.get("is_error")}
+        return any(
+            (call.get("toolset_name") or call["name"]) == toolset
+            for call in (at.calls if failed else ())
+            if call["id"] in failed
+        )
 
     def run(self, call: JSONObject) -> Actions[JSONObject]:
         """The SDK validates the input, and only then calls the function."""
+        toolset = call.get("toolset_name")
         try:
-            if toolset := call.get("toolset_name"):
+            if toolset:
                 block = BetaToolUseBlock.construct(**call)
                 result = yield Call(self._toolsets[toolset].tool_result, block)
                 return {**result, **_result(call, result.get("content") or None)}
@@ -70,6 +92,8 @@ class Toolbox:
         except ToolError as error:
             return error_result(call, error.content)
         except Exception as error:
+            if toolset and isinstance(error, ToolsetUsageError):  # No model can mend the program.
+                raise
             log.warning("the tool %r failed", call["name"], exc_info=True)
             return error_result(call, repr(error)[:_MAX_ERROR_LENGTH])
 

@@ -15,7 +15,7 @@ from accumulator.history.recording import Recording
 from accumulator.history.sending.findings import Change, Problem
 from accumulator.history.sending.prefix import fingerprint
 from accumulator.history.sending.replay import client_calls, replay, to_messages
-from accumulator.history.sending.replayer import Replay
+from accumulator.history.sending.replayer import MendedRequest, Replay
 from accumulator.history.sending.request import Repair, check_history, check_request, repair_request
 from accumulator.history.sending.wording import missing_result
 from accumulator.history.transfer import export_lines, import_lines
@@ -36,6 +36,7 @@ __all__ = [
     "Fingerprint",
     "History",
     "HistoryError",
+    "MendedRequest",
     "NewerFormat",
     "NotAStore",
     "Problem",

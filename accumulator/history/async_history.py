@@ -18,7 +18,7 @@ from accumulator.history import following
 from accumulator.history.errors import HistoryError
 from accumulator.history.history import History, Request
 from accumulator.history.recording import Limits, Recording
-from accumulator.history.sending.replayer import Replay
+from accumulator.history.sending.replayer import MendedRequest, Replay
 from accumulator.history.store.lease import Lease
 from accumulator.history.store.listing import Summary
 from accumulator.history.turn import Turn
@@ -164,6 +164,17 @@ class AsyncHistory:
     async def set_metadata(self, conversation: str, metadata: Mapping[str, Any]) -> None:
         await self._write(conversation, lambda h: h.set_metadata(conversation, metadata))
 
+    async def compact(
+        self, conversation: str, summary: str | None, *, through: int | None = None
+    ) -> None:
+        await self._write(conversation, lambda h: h.compact(conversation, summary, through=through))
+
+    async def omit_refused(self, conversation: str, error: Exception) -> bool:
+        return await self._write(conversation, lambda h: h.omit_refused(conversation, error))
+
+    async def restore(self, conversation: str, *, turn: int | None = None) -> None:
+        await self._write(conversation, lambda h: h.restore(conversation, turn=turn))
+
     async def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
         await self._write(conversation, lambda h: h.fork(conversation, name, at=at))
 
@@ -193,13 +204,30 @@ class AsyncHistory:
     async def pending_calls(self, conversation: str) -> list[JSONObject]:
         return await self._read(lambda h: h.pending_calls(conversation))
 
-    async def messages(
-        self, conversation: str, *, system: Any = None, tools: Any = None
-    ) -> list[Any]:
-        return await self._read(lambda h: h.messages(conversation, system=system, tools=tools))
+    async def request(
+        self,
+        conversation: str,
+        *,
+        model: str,
+        max_tokens: int,
+        system: Any = None,
+        tools: Any = None,
+        **request: Any,
+    ) -> MendedRequest:
+        request |= {"model": model, "max_tokens": max_tokens, "system": system, "tools": tools}
+        return await self._read(lambda h: h.request(conversation, **request))
 
-    async def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
-        return await self._read(lambda h: h.replay(conversation, system=system, tools=tools))
+    async def messages(
+        self, conversation: str, *, system: Any = None, tools: Any = None, model: str | None = None
+    ) -> list[Any]:
+        return (await self.replay(conversation, system=system, tools=tools, model=model)).messages
+
+    async def replay(
+        self, conversation: str, *, system: Any = None, tools: Any = None, model: str | None = None
+    ) -> Replay:
+        return await self._read(
+            lambda h: h.replay(conversation, system=system, tools=tools, model=model)
+        )
 
     async def conversations(
         self,

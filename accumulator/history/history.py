@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
-from accumulator.history import following
+from accumulator.history import annotations, following
 from accumulator.history.cache import Cache, LatestReply
 from accumulator.history.errors import ConversationDeleted, HistoryError
 from accumulator.history.position import position, since_prompt
 from accumulator.history.recording import Limits, Recording
 from accumulator.history.sending.prefix import fingerprint, fingerprint_of_request
 from accumulator.history.sending.replay import Progress, client_calls, with_prefixes
-from accumulator.history.sending.replayer import NextRequest, Replay, parse_to_replay
+from accumulator.history.sending.replayer import MendedRequest, NextRequest, Replay, parse_to_replay
 from accumulator.history.sending.setting import Setting
 from accumulator.history.store import copies
 from accumulator.history.store.branch import Branch
@@ -79,6 +79,7 @@ class History:
         expect: int | None = None,
     ) -> Turn:
         """Store a request turn or a whole body. It is durable once this returns."""
+        _check_counts(expect=expect)
         turn, entry = as_turn(message), self._cache[checked_name(conversation)]
         if turn.role == "assistant" and not turn.prefix:
             prefix = entry.likely_request() if request is None else fingerprint_of_request(request)
@@ -94,6 +95,7 @@ class History:
             branch.check_length(expect)
             return branch.extend(turns)
 
+        _check_counts(expect=expect)
         if not (turns := as_turns(messages)):
             return self._write(conversation, add, create=False)
         return self._add(conversation, turns[0], add)
@@ -178,6 +180,7 @@ class History:
                 raise HistoryError(f"the latest reply in {conversation!r} has no call {call_id!r}")
             return reply, branch.begin_call(reply.number, call_id)
 
+        _check_counts(expect=expect)
         entry = self._cache[checked_name(conversation)]
         entry.latest_reply, is_first = self._write(conversation, begin, create=False)
         if is_first:
@@ -196,6 +199,34 @@ class History:
             raise ValueError(f"metadata must be a JSON object, not {metadata!r:.60}")
         self._write(conversation, set_it, create=False)
 
+    def compact(
+        self, conversation: str, summary: str | None, *, through: int | None = None
+    ) -> None:
+        """From now on, send this text in place of turns 1 to `through`, or of all so far.
+
+        The turns stay stored, and with None for the summary they are sent again.
+        """
+        _check_counts(through=through)
+        if not (summary is None or (isinstance(summary, str) and summary.strip())):
+            raise ValueError(f"a summary must be text that is not blank, not {summary!r:.60}")
+        self._write(conversation, partial(annotations.summarize, summary, through), create=False)
+
+    def omit_refused(self, conversation: str, error: Exception) -> bool:
+        """From now on, leave out the attachments or thinking that this error of the API names.
+
+        It is the answer to the last request that this object made. False if it names none.
+        """
+        setting = self._cache[checked_name(conversation)].progress.setting
+        made, _ = self._replay(conversation, setting or Setting.for_messages())
+        if refused := made.refused_by(error):
+            self._write(conversation, partial(annotations.omit, refused), create=False)
+        return bool(refused)
+
+    def restore(self, conversation: str, *, turn: int | None = None) -> None:
+        """Send again what the API had refused: that of one turn, or of all."""
+        _check_counts(turn=turn)
+        self._write(conversation, partial(annotations.restore, turn), create=False)
+
     def fork(self, conversation: str, name: str, *, at: int | None = None) -> None:
         """Begin a new conversation that shares the first `at` turns, or all."""
         made: set[int] = set()
@@ -213,6 +244,8 @@ class History:
             made.add(branch.id)
 
         checked_name(name)
+        if not isinstance(at, int | None):
+            raise ValueError(f"at must be a whole number, not {at!r}")
         self._write(conversation, fork, create=False)
 
     def delete(self, conversation: str) -> bool:
@@ -262,15 +295,40 @@ class History:
         at = position(self._read(conversation, latest))
         return at.pending_calls if at else []
 
-    def messages(self, conversation: str, *, system: Any = None, tools: Any = None) -> list[Any]:
-        """What to send as `messages`. With `system` and `tools`, stale thinking is left out."""
-        return self.replay(conversation, system=system, tools=tools).messages
+    def request(
+        self,
+        conversation: str,
+        *,
+        model: str,
+        max_tokens: int,
+        system: Any = None,
+        tools: Any = None,
+        **request: Any,
+    ) -> MendedRequest:
+        """The whole next request, mended. Other keywords are those of `messages.create`."""
+        if "messages" in request:
+            raise TypeError("messages cannot be given here: they come from the conversation")
+        head = {"model": model, "max_tokens": max_tokens, "system": system, "tools": tools}
+        head = {key: value for key, value in head.items() if value is not None}
+        made = self._hand_out(conversation, Setting.for_request(head | request))
+        if not made.replay.length:
+            raise HistoryError(f"{conversation!r} has no turns to send: append a prompt first")
+        mended = MendedRequest(made.request)
+        mended.changes, mended.length = made.replay.changes, made.replay.length
+        return mended
 
-    def replay(self, conversation: str, *, system: Any = None, tools: Any = None) -> Replay:
+    def messages(
+        self, conversation: str, *, system: Any = None, tools: Any = None, model: str | None = None
+    ) -> list[Any]:
+        """What to send as `messages`. With `system` and `tools`, stale thinking is left out."""
+        return self.replay(conversation, system=system, tools=tools, model=model).messages
+
+    def replay(
+        self, conversation: str, *, system: Any = None, tools: Any = None, model: str | None = None
+    ) -> Replay:
         """The messages, with what was changed to make them, the container id and the length."""
-        made, branch = self._replay(conversation, Setting.for_messages(system=system, tools=tools))
-        self._cache[conversation].note_request(made.prefix, branch, made.replay.length)
-        return made.replay
+        setting = Setting.for_messages(system=system, tools=tools, model=model)
+        return self._hand_out(conversation, setting).replay
 
     def conversations(
         self,
@@ -322,8 +380,15 @@ class History:
         entry.note_arrivals(added)
         return added
 
-    def _replay(self, conversation: str, setting: Setting) -> tuple[NextRequest, int]:
-        """With the id of its branch."""
+    def _hand_out(self, conversation: str, setting: Setting) -> NextRequest:
+        made, branch = self._replay(conversation, setting)
+        self._cache[conversation].note_request(made.prefix, branch, made.replay.length)
+        return made
+
+    def _replay(
+        self, conversation: str, setting: Setting, *prompts: Turn
+    ) -> tuple[NextRequest, int]:
+        """With the id of its branch. `prompts` are taken to follow the stored turns."""
 
         def news(branch: Branch) -> tuple[tuple[int, int], list[Turn]]:
             version = branch.id, branch.revision
@@ -335,7 +400,7 @@ class History:
             version, turns = self._read(conversation, news)
             if version != progress.version:
                 progress = Progress(version)
-            if advanced := progress.advanced(turns, setting):
+            if advanced := progress.advanced([*turns, *prompts], setting):
                 break
             progress = Progress()
         progress, made = advanced
@@ -344,10 +409,10 @@ class History:
 
     def _identify(self, conversation: str, messages: list[JSONObject]) -> Fingerprint | None:
         """Most requests hold just what replay gave, and then no load need check a digest."""
-        if not (checkpoint := self._cache[conversation].progress.checkpoint):
+        if not (setting := self._cache[conversation].progress.setting):
             return None
         try:
-            made, _ = self._replay(conversation, checkpoint.mender.setting)
+            made, _ = self._replay(conversation, setting)
         except HistoryError:
             return None
         ours = made.replay.messages
@@ -369,6 +434,7 @@ class History:
     def _prepare(
         self, conversation: str, request: Request | None, expect: int | None, limits: Limits
     ) -> tuple[Recording, Lease]:
+        _check_counts(expect=expect)
         entry = self._cache[checked_name(conversation)]
         prefix = entry.likely_request() if request is None else fingerprint_of_request(request)
         identify = partial(self._identify, conversation) if request is None else None

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from accumulator.fold.errors import StreamError
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES, encode_json, parse_json
+from accumulator.history.position import finished_turn
 from accumulator.history.sending.prefix import UNKNOWN, fingerprint_of_request
 from accumulator.history.sending.replay import has_thinking
 from accumulator.history.turn import Fingerprint, Turn, now, plain
@@ -79,8 +80,7 @@ class Recording(Reader):
         try:
             if self.fault:
                 raise self.fault
-            body = self.accumulator.finish()
-            turn = Turn(dict(body), "complete", invalid_inputs=self.accumulator.invalid_inputs)
+            turn = finished_turn(self.accumulator)
         except StreamError as error:
             if not error.partial:
                 return None

@@ -98,8 +98,8 @@ class Chat:
     def send(self, content="Do I need a coat?", **request):
         return self.world.wait(self.conversation.send(content, **request))
 
-    def resume(self):
-        return self.world.wait(self.conversation.resume())
+    def resume(self, **request):
+        return self.world.wait(self.conversation.resume(**request))
 
     def stream(self, content="Do I need a coat?", until=None):
         """The chunks, leaving at the first whose type is `until`."""

@@ -68,7 +68,7 @@ def any_reply(draw, numbers, allowed):
     if draw.random() < 0.3:
         busy = Reply.error(529, headers=FAST)
         return draw.choice([reply.cut(events=place), reply.fail(events=place), busy])
-    allowed += whole if reason == "tool_use" else []
+    allowed += whole if reason in ("tool_use", "end_turn") else []
     return reply
 
 
@@ -84,7 +84,7 @@ def test_any_replies_and_interruptions(world, seed):
             chat.stream(draw.choice(["Hello", None, None]), until=draw.choice(PLACES))
     assert world.runs and set(world.runs) <= set(allowed)
     assert len(world.runs) == len(set(world.runs))
-    # And the fixture puts every request through `check_history`.
+    # And the fixture puts every request through `check_request`.
 
 
 @needs_shared

@@ -11,7 +11,7 @@ from accumulator import to_events
 from accumulator.conversation import AsyncConversation, Conversation
 from accumulator.history import AsyncHistory, check_history
 from accumulator.serve import Reply
-from tests.conversation.support import REQUEST, result, says, sdk_client, use
+from tests.conversation.support import REQUEST, SEARCH, result, says, sdk_client, use
 from tests.support import bedrock, frame, message, sse
 
 BODIES = [message(use("toolu_Oslo", city="Oslo"), stop_reason="tool_use"), message(says("Yes."))]
@@ -48,6 +48,14 @@ def test_a_round_trip_through_a_cloud(world, kind, beta, stream):
     assert ("stream" in requests[1].url.path) == stream
 
 
+@pytest.mark.parametrize("kind", CLOUDS)
+def test_a_waiting_server_call_goes_on_through_a_cloud(world, kind):
+    encode = bedrock if kind == "AnthropicBedrock" else sse
+    paused = message(use("srvtoolu_1", "web_search", "server_tool_use"), stop_reason="pause_turn")
+    client, _ = mocked(world, kind, [encode(to_events(body)) for body in (paused, BODIES[1])])
+    assert world.chat(client=client.beta, tools=[SEARCH]).send() == BODIES[1]
+
+
 def test_bedrock_throttling_inside_a_stream_is_retried(world):
     headers = {":message-type": "exception", ":exception-type": "throttlingException"}
     events = list(to_events(BODIES[1]))
@@ -65,12 +73,35 @@ def test_beta_features_work_with_the_client_or_its_beta_part(world, part):
     assert count.body["context_management"] == create.body["context_management"] == {"edits": []}
 
 
+@pytest.mark.parametrize("stream", [True, False])
+def test_the_sdks_middleware_resumes_a_reply_for_the_beta_part(world, stream):
+    offer = {"type": "max_tokens", "resumption": {"type": "available", "token": "tok_1"}}
+    cut = Reply.message(says("First,"), stop_reason="max_tokens", stop_details=offer)
+    client = world.client.with_middleware(anthropic.BetaAutoResumeMiddleware(max_resumes=1))
+    body = world.chat(cut, Reply.text("yes."), client=client.beta, stream=stream).send()
+    assert (body["content"], body["stop_reason"]) == ([says("First,"), says("yes.")], "end_turn")
+    assert world.sent[1]["resumption"]["token"] == "tok_1"
+    assert world.turns()[1].message == body
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_the_sdks_middleware_falls_back_for_the_beta_part(world, stream):
+    details = {"type": "refusal", "category": "cyber", "fallback_credit_token": "credit"}
+    refusal = Reply.message(stop_reason="refusal", stop_details=details)
+    middleware = anthropic.BetaRefusalFallbackMiddleware([{"model": "model-b"}])
+    client = world.client.with_middleware(middleware)
+    with anthropic.BetaFallbackState():
+        body = world.chat(refusal, Reply.text("Yes."), client=client.beta, stream=stream).send()
+    assert [block["type"] for block in body["content"]] == ["fallback", "text"]
+    assert [sent["model"] for sent in world.sent] == ["model-a", "model-b"]
+
+
 def test_keywords_go_into_the_request(world):
-    chat = world.chat(*map(Reply.text, "ab"), tools=[], temperature=0, system=anthropic.omit)
+    chat = world.chat(*map(Reply.text, "ab"), tools=[], seed=0, system=anthropic.omit)
     chat.send(max_tokens=5, extra_body={"seed": 1}, extra_headers={"x-trace": "7"})
     chat.send()
     first, second = ({k: v for k, v in body.items() if k != "messages"} for body in world.sent)
-    assert second == REQUEST | {"stream": True, "temperature": 0}
+    assert second == REQUEST | {"stream": True, "seed": 0}
     assert first == second | {"max_tokens": 5, "seed": 1}
     assert world.server.requests[0].headers["x-trace"] == "7"
 

@@ -1,13 +1,14 @@
 """Responses that fail before they begin, or break off."""
 
 import anthropic
+import httpx2
 import pytest
 
 from accumulator import FailedStream, IncompleteStream, InvalidStream
 from accumulator.serve import Reply
 from tests.conversation.support import FAST, SEARCH, asks, says, sdk_client, use
 from tests.sources.test_patience import gateway  # noqa: F401
-from tests.support import WEATHER, delta, end, sse, start, text
+from tests.support import WEATHER, delta, end, message, sse, start, text
 
 STREAM = WEATHER.read_bytes()
 EVENTS = STREAM.count(b"\n\n")
@@ -138,6 +139,61 @@ def test_no_retry_of_a_request_that_sets_off_a_waiting_server_call(sync_world):
     paused = Reply.message(SEARCHES, stop_reason="pause_turn")
     with pytest.raises(IncompleteStream):
         sync_world.chat(paused, YES.cut(events=1), YES, tools=[SEARCH]).send()
+
+
+MCP = {"mcp_servers": [{"type": "url", "name": "pond", "url": "http://pond.invalid"}]}
+
+
+def failing(world, *errors):
+    """A client whose first requests fail in these ways, and the list of all its requests."""
+    requests, left = [], list(errors)
+
+    def respond(request):
+        requests.append(request)
+        if not left:
+            return httpx2.Response(200, json=message(says("Yes.")))
+        if isinstance(error := left.pop(0), int):
+            return httpx2.Response(error, headers=FAST)
+        raise error("lost")
+
+    transport = httpx2.MockTransport(respond)
+    return sdk_client(world.server.base_url, world.is_async, transport=transport), requests
+
+
+@pytest.mark.parametrize(
+    ("failure", "error"),
+    [
+        (httpx2.RemoteProtocolError, anthropic.APIConnectionError),
+        (httpx2.ReadTimeout, anthropic.APITimeoutError),
+        (504, anthropic.GatewayTimeoutError),
+    ],
+)
+def test_the_sdk_does_not_repeat_a_request_whose_server_tools_may_have_run(world, failure, error):
+    client, requests = failing(world, failure)
+    chat = world.chat(client=client, stream=False, **MCP)
+    with pytest.raises(error) as caught:
+        chat.send()
+    assert len(requests) == 1
+    assert failure == 504 or isinstance(caught.value.__cause__, failure)
+    assert chat.resume()["content"] == [says("Yes.")]
+
+
+@pytest.mark.parametrize(
+    ("failure", "options"),
+    [
+        (529, MCP),
+        (429, MCP),
+        (httpx2.ConnectError, MCP),
+        (504, MCP | {"retry_server_calls": True}),
+        (504, MCP | {"stream": True}),
+        (504, {"tools": [{"type": "memory_20250818", "name": "memory"}]}),
+    ],
+)
+def test_the_sdk_repeats_what_is_safe_to_repeat(sync_world, monkeypatch, failure, options):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    client, requests = failing(sync_world, failure)
+    assert sync_world.chat(client=client, **{"stream": False} | options).send()["content"]
+    assert len(requests) == 2
 
 
 def test_a_retry_after_a_tool_does_not_run_it_again(world):

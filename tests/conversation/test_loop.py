@@ -66,18 +66,19 @@ def test_thinking_is_sent_back_until_the_system_prompt_changes(world):
 
 @pytest.mark.parametrize(
     "reason",
-    ["end_turn", "stop_sequence", "refusal", "schema_enforcement_failed", "server_timeout", "new"],
+    ["stop_sequence", "refusal", "schema_enforcement_failed", "server_timeout", "new"],
 )
-def test_only_tool_use_runs_a_call(world, reason):
+def test_these_stop_reasons_run_no_call(world, reason, caplog):
     chat = world.chat(asks("Oslo", stop_reason=reason), Reply.text("Yes."))
     assert chat.send()["stop_reason"] == chat.resume()["stop_reason"] == reason
     chat.send("And now?")
     is_dropped = reason in ("refusal", "schema_enforcement_failed")
     assert ("toolu_Oslo" not in json.dumps(world.sent[1])) == is_dropped
+    assert ("so none runs" in caplog.text) == (reason in ("stop_sequence", "new"))
     assert world.runs == []
 
 
-@pytest.mark.parametrize("reason", ["max_tokens", "tool_use"])
+@pytest.mark.parametrize("reason", ["max_tokens", "end_turn"])
 def test_a_turn_without_calls_ends(world, reason):
     assert world.chat(Reply.message(says("Ye"), stop_reason=reason)).send()["stop_reason"] == reason
     assert len(world.sent) == 1
@@ -204,6 +205,8 @@ def test_overflow_as_a_stop_reason(world):
     [
         Reply.error(400, "prompt is too long: 3333404 tokens > 200000 maximum"),
         Reply.error(400, "input length and `max_tokens` exceed context limit: 9 + 9 > 10"),
+        Reply.error(413),
+        Reply(b"<html>413 Request Entity Too Large</html>", status=413),
         Reply({"message": "Input is too long for requested model."}, status=400),
         Reply.text("").fail("invalid_request_error", "prompt is too long", events=0),
     ],
@@ -217,7 +220,7 @@ def test_overflow_as_an_error(sync_world, reply):
 def test_the_budget_is_checked_before_each_request_and_keeps_a_long_prompt_out(world):
     counts = iter([101, 100, 150])
     world.server.count_tokens = lambda request: next(counts)
-    chat = world.chat(asks("Oslo"), token_budget=100, system="Be brief.", temperature=0)
+    chat = world.chat(asks("Oslo"), token_budget=100, system="Be brief.", seed=0)
     with pytest.raises(ContextOverflow, match="101 tokens; the budget is 100"):
         chat.send()
     assert (world.turns(), world.sent) == ([], [])

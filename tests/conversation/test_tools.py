@@ -11,12 +11,14 @@ from dataclasses import dataclass
 import pytest
 from anthropic import beta_tool
 from anthropic.lib.tools import BetaBuiltinFunctionTool, BetaRunnableToolset, ToolError
+from anthropic.lib.tools._toolsets._runnable import HALT_TEXT
+from anthropic.tools import ToolsetUsageError
 from anthropic.types import TextBlock
 
 from accumulator.history import History
 from accumulator.serve import Reply
 from tests.conversation.support import SEARCH, asks, result, says, use
-from tests.history.support import IMAGE, PNG
+from tests.history.support import IMAGE, PNG, reply, user
 from tests.support import call, end, start
 
 DONE = Reply.text("Done.")
@@ -111,8 +113,12 @@ def test_the_image_of_a_tool_error_is_stored_and_reaches_the_model(world):
         (0, "0"),
         ([], "[]"),
         ("\ud83d", "\ufffd"),
+        (IMAGE, [IMAGE]),
+        (["See:", IMAGE], [says("See:"), IMAGE]),
+        ([{"type": "image", "data": PNG, "mimeType": "image/png"}], [IMAGE]),
+        ([IMAGE | {"source": IMAGE["source"] | {"media_type": "image/jpeg"}}], [IMAGE]),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_whatever_a_tool_returns_can_be_sent(sync_world, value, content):
     sync_world.chat(Reply.message(use(name="act")), DONE, tools=[tool_that(value)]).send()
@@ -213,25 +219,78 @@ def test_a_built_in_tool_class_runs_and_never_blocks_the_event_loop(world):
     assert world.sent[0]["tools"] == [{"type": "memory_20250818", "name": "memory"}]
 
 
-def test_a_toolset_stops_at_its_first_failure(world):
-    class Browser(BetaRunnableToolset):
-        toolset_name = "browser"
+def toolset(family):
+    class Toolset(BetaRunnableToolset):
+        toolset_name = family
 
         def to_dict(self):
-            return {"type": "browser_toolset_20260801"}
+            return {"type": f"{family}_toolset_20260801"}
 
         def call(self, context, name, input):
             if name == "click":
                 raise ToolError("No such button.")
             return f"did {name}"
 
-    calls = [use(name, name) | {"toolset_name": "browser"} for name in ("weather", "click", "type")]
-    world.chat(Reply.message(*calls), DONE, tools=[Browser(), world.weather]).send()
+    return Toolset()
+
+
+@pytest.mark.parametrize("family", ["browser", "computer"])
+def test_a_toolset_stops_at_its_first_failure_in_the_sdks_words(world, family):
+    calls = [use(name, name) | {"toolset_name": family} for name in ("weather", "click", "type")]
+    world.chat(Reply.message(*calls), DONE, tools=[toolset(family), world.weather]).send()
     assert [(one["toolset_name"], one["content"]) for one in world.last_results] == [
-        ("browser", "did weather"),
-        ("browser", "No such button."),
-        ("browser", "Not executed: an earlier action in this turn failed."),
+        (family, "did weather"),
+        (family, "No such button."),
+        (family, HALT_TEXT[family]),
     ]
+
+
+def test_a_call_of_a_whole_toolset_fails_and_stops_it(sync_world):
+    calls = use("a", "browser", actions=[]), use("b", "type") | {"toolset_name": "browser"}
+    sync_world.chat(Reply.message(*calls), DONE, tools=[toolset("browser")]).send()
+    whole, later = (one["content"] for one in sync_world.last_results)
+    assert ("is a toolset" in whole, later) == (True, HALT_TEXT["browser"])
+
+
+def test_the_misuse_of_a_toolset_reaches_the_caller_and_not_the_model(world):
+    (browser := toolset("browser")).close()
+    calls = Reply.message(use(name="type") | {"toolset_name": "browser"})
+    with pytest.raises(ToolsetUsageError, match="is closed"):
+        world.chat(calls, DONE, tools=[browser]).send()
+    assert (len(world.sent), len(world.turns())) == (1, 2)
+    assert world.chat(tools=[toolset("browser")]).resume()["content"] == [says("Done.")]
+    assert "is closed" not in str(world.sent[1])
+
+
+def change_of_tools(kind):
+    return {"type": kind, "tool": {"type": "tool_reference", "name": "weather"}}
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+@pytest.mark.parametrize(
+    ("changes", "runs"),
+    [(["tool_removal"], []), (["tool_removal", "tool_addition"], ["Oslo"])],
+)
+def test_a_tool_that_a_message_withdrew_does_not_run(world, changes, runs, is_resumed):
+    system = {"role": "system", "content": list(map(change_of_tools, changes))}
+    world.history.extend("trip", [user("Hello"), system, reply(says("Hello"))])
+    chat = world.chat(asks("Oslo"), DONE)
+    chat.stream(until="done" if is_resumed else None)
+    chat.resume()
+    assert world.runs == runs
+    assert ("These can: none" in world.last_results[0]["content"]) == (not runs)
+
+
+@pytest.mark.parametrize("is_in_summary", [False, True])
+def test_a_tool_stays_withdrawn_after_a_summary(sync_world, is_in_summary):
+    removal = [change_of_tools("tool_removal")]
+    summary = {"type": "compaction", "content": "So far.", "signature": "c2ln"}
+    turns = [reply(summary | {"tool_changes": removal}, stop="compaction")]
+    if not is_in_summary:
+        turns = [{"role": "system", "content": removal}, reply(summary, stop="compaction")]
+    sync_world.history.extend("trip", [user("Hello"), *turns])
+    sync_world.chat(asks("Oslo"), DONE).send()
+    assert sync_world.runs == []
 
 
 def test_a_call_can_be_approved_later_by_another_process(world, tmp_path):

@@ -100,7 +100,7 @@ results = st.builds(
     client_ids | st.just("toolu_3"),
     texts | st.lists(user_blocks | st.sampled_from(REFERENCES), max_size=2),
     is_error=st.booleans(),
-)
+) | st.builds(result, client_ids, status=st.just("running"))
 user_turns = st.builds(user, texts) | st.lists(results | user_blocks, max_size=3).map(
     lambda blocks: {"role": "user", "content": blocks}
 )
@@ -303,6 +303,34 @@ def test_each_whole_request_passes_the_check_and_begins_with_the_one_before(exam
     run()
 
 
+@pytest.mark.parametrize("examples", [15, pytest.param(300, marks=pytest.mark.slow)])
+def test_summaries_and_omissions_leave_a_sound_request_however_it_is_reached(tmp_path, examples):
+    refusals = ["Could not process image", "Invalid signature in thinking block"]
+    edits = st.none() | st.floats(0, 1) | st.sampled_from([*refusals, "undo"])
+
+    @seeded(examples)
+    @given(heads, st.lists(st.tuples(rounds, edits), min_size=2, max_size=6))
+    def run(head, conversation):
+        name, head = next(names), {"model": "model-a", "max_tokens": 9} | head
+        history.append(name, user("Hello"))
+        for (said, _, (body, _)), edit in conversation:
+            history.extend(name, said)
+            if isinstance(edit, float):
+                history.compact(name, "So far.", through=int(edit * len(history.turns(name))) or 1)
+            elif edit == "undo":
+                history.compact(name, None)
+                history.restore(name)
+            elif edit:
+                history.omit_refused(name, ValueError(edit))
+            request = history.request(name, **head)
+            assert certain(request) == []
+            assert request == next_request(history.turns(name), Setting.for_request(head)).request
+            history.append(name, body | {"id": next(names)})
+
+    with History(tmp_path / "chat.db") as history:
+        run()
+
+
 @st.composite
 def exchanges(draw):
     """Mostly ordinary, so that the short way is entered and left at every kind of place."""
@@ -325,12 +353,13 @@ def test_the_short_way_for_ordinary_turns_gives_what_the_rules_give(examples):
     def outcome(turns):
         made = next_request(turns, Setting.for_request({"model": "claude-opus-5"}))
         places = [
-            made.locate(f"messages.{index}.content.{position}")
-            for index in range(len(made.replay.messages))
-            for position in range(3)
+            made.origins(index, (position,))
+            for index, message in enumerate(made.replay.messages)
+            if isinstance(message["content"], list)
+            for position in range(len(message["content"]))
         ]
         request = {"messages": [{key: one[key] for key in ("role", "content")} for one in turns]}
-        return made[:4], places, check_request(request), repair_request(request)
+        return made[:-1], places, check_request(request), repair_request(request)
 
     @seeded(examples)
     @given(st.lists(exchanges(), max_size=6))

@@ -6,10 +6,10 @@ import re
 import pytest
 import yaml
 
-from accumulator.history import check_history, check_request, repair_request
+from accumulator.history import Turn, check_history, check_request, repair_request, to_messages
 from accumulator.history.sending import rules
 from accumulator.history.sending.replay import next_request
-from accumulator.history.sending.setting import Compaction, Origin, Setting
+from accumulator.history.sending.setting import Setting
 from tests.history.support import (
     CITATION,
     IMAGE,
@@ -38,10 +38,8 @@ def mended(*messages, **head):
     return [one.pointer for one in check_request(request)], repaired
 
 
-def whole(*turns, omissions=(), compaction=None, **head):
-    made = next_request(
-        turns, Setting.for_request(head, omissions=omissions, compaction=compaction)
-    )
+def whole(*turns, **head):
+    made = next_request(turns, Setting.for_request(head))
     assert check_request(made.request) == []
     return made
 
@@ -61,6 +59,7 @@ def test_each_reported_request_is_found_at_its_place_and_mended():
         if "turns" in case:
             made = whole(*case["turns"], **head)
             assert made.replay.changes, path.name
+            made.request.pop("container", None)
             assert (made.request == repaired) != bool(case.get("only_turns_show_it")), path.name
 
 
@@ -310,7 +309,6 @@ TOKEN = {"type": "enabled", "token": "t"}
 @pytest.mark.parametrize("blocks", [[], [thought()], [words("So "), words("\n")]])
 def test_a_reply_that_a_token_resumes_is_sent_exactly(blocks):
     made = whole(ASK, reply(*blocks, stop="max_tokens"), resumption=TOKEN)
-    assert made.is_reply_intact
     assert made.request["resumption"] == TOKEN
     assert made.request["messages"][1:] == ([assistant(*blocks)] if blocks else [])
 
@@ -321,7 +319,6 @@ def test_a_reply_that_a_token_resumes_is_sent_exactly(blocks):
 )
 def test_a_token_is_not_sent_with_blocks_that_were_changed(body):
     made = whole(ASK, body, resumption=TOKEN)
-    assert not made.is_reply_intact
     assert made.request["resumption"] == {"type": "disabled"}
     assert made.request["messages"][1] == assistant(words("A"))
 
@@ -336,48 +333,41 @@ def test_a_whole_request_answers_the_last_calls():
     assert answer["is_error"]
 
 
-def test_a_block_that_an_error_names_is_found_and_can_be_left_out():
-    turns = (
-        user(""),
-        ASK,
-        reply(words(""), thought(), use("a"), use("b")),
-        user(words("Here."), result("a")),
-        user(result("b", [words(""), words("See:"), IMAGE])),
-    )
+@pytest.mark.parametrize(
+    ("blocks", "stop"),
+    [
+        ([words("So ")], "max_tokens"),
+        ([thought()], "server_timeout"),
+        ([words("So")], "model_context_window_exceeded"),
+        ([words("I will look.")], "tool_use"),
+        ([{"type": "compaction", "content": None}], "compaction"),
+    ],
+)
+def test_a_reply_that_stopped_short_is_no_prefill_and_later_requests_begin_alike(blocks, stop):
+    turns = [ASK, reply(*blocks, stop=stop)]
     made = whole(*turns)
-    error = "messages.2.content.1.tool_result.content.1.image.source.base64: Could not process"
-    assert made.locate(error) == (Origin(5, "/content/0/content/2"), "image")
-    assert made.locate("messages.1.content.0: Bad") == (Origin(3, "/content/1"), "thinking")
-    for nowhere in (
-        "Bad",
-        "messages.9.content.0: Bad",
-        "messages.1.content.9",
-        "messages.0.content.0",
-    ):
-        assert made.locate(nowhere) is None
-
-    again = whole(*turns, omissions=[Origin(5, "/content/0/content/2"), Origin(3, "/content/1")])
-    _, calls, answer = again.request["messages"]
-    assert calls == assistant(use("a"), use("b"))
-    assert "the API refused it" in answer["content"][1]["content"][1]["text"]
-    assert [one.turn for one in again.replay.changes if one.code == "omitted"] == [3, 5]
+    *sent, nudge = made.request["messages"]
+    assert (sent, nudge["role"]) == ([ASK, assistant(*blocks)], "user")
+    assert [change[:2] for change in made.replay.changes] == [(2, "interrupted")]
+    answer = reply(words("Oslo"))
+    assert to_messages([*turns, Turn(answer, prefix=made.prefix)])[:3] == [*sent, nudge]
+    for following in [], [MORE], [answer]:  # None of these was given the nudge.
+        assert nudge not in to_messages([*turns, *following])
 
 
-def test_a_summary_stands_in_for_the_first_turns():
-    rule = {"role": "system", "content": "Be brief."}
-    turns = (
-        ASK,
-        rule,
-        reply(use(), container={"id": "box"}),
+def test_a_reply_that_left_nothing_or_a_server_call_needs_no_nudge():
+    assert whole(ASK, reply(stop="tool_use")).request["messages"] == [ASK]
+    assert whole(ASK, reply(search(), stop="tool_use")).request["messages"][1:] == [
+        assistant(search())
+    ]
+
+
+def test_a_later_result_of_a_running_call_stays_first_if_the_reply_before_it_goes():
+    running = user(result(status="running"), words("Hurry."))
+    places, request = mended(ASK, assistant(use()), running, assistant(words("")), user(result()))
+    assert "/messages/4/content/0" in places
+    assert request["messages"][2:] == [
+        running,
+        {"role": "assistant", "content": "[No reply.]"},
         user(result()),
-        reply(thought(), use()),
-    )
-    made = whole(*turns, user(result()), compaction=Compaction("We looked.", through=4))
-    summary, *rest = made.request["messages"]
-    assert "We looked." in summary["content"]
-    assert rest == [rule, assistant(use()), user(result())]
-    assert made.replay.container == "box"
-    cut_in_a_call = whole(*turns[:4], compaction=Compaction("We asked.", through=3))
-    assert "Found." in str(cut_in_a_call.request)
-    with pytest.raises(ValueError, match="cannot summarize 2 turns of 1"):
-        whole(ASK, compaction=Compaction("A", through=2))
+    ]

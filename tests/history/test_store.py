@@ -336,7 +336,7 @@ def test_a_conversation_without_a_turn_does_not_exist(history):
 
 
 def test_what_is_remembered_of_requests_is_bounded(history, monkeypatch):
-    monkeypatch.setattr(cache, "_MOST_BYTES", 250)
+    monkeypatch.setattr(cache, "_MOST_BYTES", 340)
     monkeypatch.setattr(cache, "_MOST_CONVERSATIONS", 3)
     for name in "abcdeab":
         history.delete(name)

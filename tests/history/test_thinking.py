@@ -18,7 +18,7 @@ from accumulator.history import (
 )
 from accumulator.history.sending.prefix import list_digest
 from accumulator.history.sending.replay import next_request
-from accumulator.history.sending.setting import Compaction, Origin, Setting
+from accumulator.history.sending.setting import Setting
 from accumulator.history.turn import as_blocks
 from tests.history.support import IMAGE, assistant, reply, result, thought, use, user, words
 
@@ -142,19 +142,20 @@ def test_thinking_starts_anew_each_time_that_images_give_way(history, ask):
 
 
 @pytest.mark.parametrize(
-    ("edit", "kept"),
+    ("number", "edit", "kept"),
     [
-        ({"omissions": [Origin(3, "/content/0")]}, ["a"]),
-        ({"omissions": [Origin(4, "/content/0")]}, ["a"]),
-        ({"compaction": Compaction("So far.", through=2)}, []),
+        (3, {"omitted": ("/content/0",)}, ["a"]),
+        (4, {"omitted": ("/content/0",)}, ["a"]),
+        (2, {"summary": "So far."}, []),
     ],
 )
-def test_after_an_edit_and_after_it_is_undone_only_valid_thinking_is_sent(edit, kept):
+def test_after_an_edit_and_after_it_is_undone_only_valid_thinking_is_sent(number, edit, kept):
     turns = []
 
     def ask(name, **edit):
-        turns.append(user(IMAGE))
-        made = next_request(turns, Setting.for_request({"system": "S"}, **edit))
+        turns.append(Turn(user(IMAGE)))
+        edited = [replace(one, **edit) if n == number else one for n, one in enumerate(turns, 1)]
+        made = next_request(edited, Setting.for_request({"system": "S"}))
         turns.append(Turn(answer(made.request, name), prefix=made.prefix))
         return thoughts(made.request["messages"])
 

@@ -1,7 +1,7 @@
 """The rules that one message shows by itself: its shape, and that of each block."""
 
 import json
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection
 from typing import Any
 
 from accumulator.fold.grammar import CALL_TYPES
@@ -25,16 +25,15 @@ class BlockMender:
         self,
         findings: Findings,
         max_image_bytes: int = rules.MAX_IMAGE_BYTES,
-        omissions: Container[tuple[int, str]] = (),
+        omitted: Collection[str] = (),
+        takes_unsigned: bool = False,
     ) -> None:
         self._findings, self._max_image_bytes = findings, max_image_bytes
-        self._omissions = omissions
-        self._takes_unsigned = False
+        self._omitted, self._takes_unsigned = omitted, takes_unsigned
 
-    def message(self, given: Any, number: int, takes_unsigned: bool = False) -> Part:
+    def message(self, given: Any, number: int) -> Part:
         """With a role and a list of blocks, which may be empty."""
         mend, at = self._findings.mend, (number,)
-        self._takes_unsigned = takes_unsigned
         if not isinstance(given, dict):
             mend(rules.TYPE, at, "made a user message of a value", "a message", "an object")
             given = {"role": "user", "content": _as_text(given)}
@@ -95,8 +94,9 @@ class BlockMender:
         if value is _VOID_THINKING:
             return None
         block, shape = part(value, at), BLOCKS.get(kind)
-        if self._omissions and (at[0], to_pointer(at[1:])) in self._omissions:
-            self._findings.change("omitted", at[0], f"left out a {kind} block that was refused")
+        if self._omitted and to_pointer(at[1:]) in self._omitted:
+            detail = f"left out the {kind} block at {to_pointer(at[1:])}: {wording.REFUSED}"
+            self._findings.change("omitted", at[0], detail)
             return None if kind in THINKING else attachments.note(block, wording.REFUSED)
         if shape is None and not schema.is_never_sent(kind):
             return block
@@ -104,7 +104,9 @@ class BlockMender:
             return self._misplaced(block, role)
         if kind in THINKING and self._takes_unsigned and not schema.is_signed(block):
             return block
-        if kind in schema.SOURCES and "source" not in block and "data" in block:  # As MCP has it.
+        if (
+            kind in schema.ATTACHMENTS and "source" not in block and "data" in block
+        ):  # As MCP has it.
             detail = "moved the data into a source"
             self._findings.mend(rules.REQUIRED_KEY, at, detail, f"the {kind}", "source")
             label = block.pop("mimeType", None) or block.pop("media_type", None)
@@ -344,7 +346,7 @@ def _without_halves(value: Any, at: Place, findings: Findings) -> Any:
     for key, member in value.items():
         key = _without_halves(key, at, findings)
         mended[key] = _without_halves(member, (*at, key), findings)
-    if mended != value and len(at) == 3 and value.get("type") in ("thinking", "redacted_thinking"):
+    if mended != value and len(at) == 3 and str(value.get("type")) in THINKING:
         return _VOID_THINKING
     return mended
 

@@ -26,6 +26,7 @@ from accumulator.history.sending.outbox import Outbox, Run, place_of, size_of
 from accumulator.history.sending.pairing import Pairing
 from accumulator.history.sending.references import References, uncite_documents
 from accumulator.history.sending.schema import (
+    ATTACHMENTS,
     SERVER_RESULTS,
     THINKING,
     holder,
@@ -50,8 +51,7 @@ class Mender:
         self.findings = Findings()
         self.digests: dict[int, str] | None = None  # If wanted: of the messages before thinking.
         self.has_passed_size = False
-        # Up to this turn, none may go the short way. An omitted block looks like any other.
-        self.by_the_rules = max((one.turn for one in setting.omissions), default=0)
+        self.by_the_rules = 0  # Up to this turn, none may go the short way.
         self._last_reply = 0  # Its number, while nothing else has been said since.
         self._produced: dict[int, Produced] = {}  # For the replies that are not yet settled.
         self._begin(in_thread=not is_stored and setting.option("thread", "type") == "continue")
@@ -72,11 +72,13 @@ class Mender:
         twin.held = self.held.copy()
         return twin
 
-    def opened(self, given: Any, number: int, author: Any = None) -> Part:
+    def opened(
+        self, given: Any, number: int, omitted: Collection[str] = (), author: Any = None
+    ) -> Part:
         """The message, mended as far as it shows by itself. `author` is the model that wrote it."""
-        setting = self.setting
-        mender = BlockMender(self.findings, setting.max_image_bytes, setting.omissions)
-        return mender.message(given, number, setting.takes_unsigned(author))
+        max_image_bytes, takes_unsigned = self.setting.max_image_bytes, self.setting.takes_unsigned
+        mender = BlockMender(self.findings, max_image_bytes, omitted, takes_unsigned(author))
+        return mender.message(given, number)
 
     def add(
         self, message: Part, turn: Turn | None = None, produced: Produced | None = None
@@ -99,7 +101,8 @@ class Mender:
         else:
             self.pairing.add_system(message)
 
-    def leave_out_reply(self, code: str, number: int, detail: str) -> None:
+    def break_off(self, code: str, number: int, detail: str) -> None:
+        """The messages do not end with this reply, so no token can resume it."""
         self.findings.change(code, number, detail)
         self._last_reply = number
 
@@ -166,7 +169,7 @@ class Mender:
         self._mend_head()
 
     def _mend_ending(self) -> None:
-        if not (self.setting.option("resumption", "token") and self.is_reply_intact):
+        if not self.is_resumed:
             self.outbox.rewrite_last_reply(lambda message: fit_to_be_last(message, self.findings))
         if self.outbox.last_run() is None:
             if not self.findings.broken:  # Or else that is why none is left.
@@ -175,10 +178,12 @@ class Mender:
             self._send(_spoken("user", wording.NO_MESSAGE, 0))
 
     @property
-    def is_reply_intact(self) -> bool:
-        """Whether a reply that ends the messages is sent exactly as it was given."""
-        changes = (one for one in self.findings.changes if one.turn == self._last_reply)
-        return not self._last_reply or all(one.code in _KEEP_THE_BLOCKS for one in changes)
+    def is_resumed(self) -> bool:
+        """Whether there is a token, and the reply that it resumes is sent exactly as given."""
+        last = self._last_reply
+        codes = (one.code for one in self.findings.changes if last and one.turn == last)
+        has_token = self.setting.option("resumption", "token")
+        return bool(has_token) and all(code in _KEEP_THE_BLOCKS for code in codes)
 
     def request(self, *, takes_blocks: bool = False) -> JSONObject:
         """After `finish`. With `takes_blocks`, blocks that went in unchanged are not copied."""
@@ -197,7 +202,7 @@ class Mender:
         mend_marks(
             request, self._marked, count - 1, self.outbox.origins(), setting.is_whole, findings
         )
-        if setting.option("resumption", "token") and not self.is_reply_intact:
+        if setting.option("resumption", "token") and not self.is_resumed:
             detail = "left out the resumption token, since the reply's blocks were changed"
             findings.change(rules.RESUMPTION.change, 0, detail)
             request["resumption"] = {"type": "disabled"}
@@ -265,15 +270,22 @@ class Mender:
         self.references.mend(message, self.findings)
         if not self._has_words(message):
             return
-        if (before := self.outbox.last_run()) and before.role == "system":
+        before, first = self.outbox.last_run(), message["content"][0]
+        follows_words = before and before.role == "user" and before.last_kind != "tool_result"
+        if before and before.role == "system":
             at = place_of(before.origins[-1], ())
             self.findings.problem(rules.SYSTEM_PLACE, at, "come last, or before the assistant's")
-            detail = "put a stand-in reply after a system message"
-            self.findings.change(rules.SYSTEM_PLACE.change, message.at[0], detail)
-            self.outbox.add(_spoken("assistant", wording.NO_REPLY, message.at[0]))
+            self._stand_in(rules.SYSTEM_PLACE, message, "after a system message")
+        elif follows_words and first["type"] == "tool_result":  # A reply between was left out.
+            self.findings.problem(rules.RESULTS_FIRST, first.at)
+            self._stand_in(rules.RESULTS_FIRST, message, "before a result")
         self._send(message)
         while self.held:
             self._add_system(deepcopy(self.held.pop(0)))
+
+    def _stand_in(self, rule: rules.Rule, following: Part, where: str) -> None:
+        self.findings.change(rule.change, following.at[0], f"put a stand-in reply {where}")
+        self.outbox.add(_spoken("assistant", wording.NO_REPLY, following.at[0]))
 
     def _send(self, message: Part) -> None:
         run = len(self.outbox.runs)
@@ -281,7 +293,7 @@ class Mender:
         if message["role"] == "assistant":
             self._last_sent_reply = message.at[0]
         for block in within(message["content"]):
-            if block["type"] in ("image", "document"):
+            if block["type"] in ATTACHMENTS:
                 self.ledger.add(block, run)
             elif is_whitespace(block):
                 self.findings.alter(message.at[0])
@@ -301,7 +313,7 @@ class Mender:
 
         def replace_by_notes(parent: JSONObject) -> None:
             for position, block in enumerate(parent["content"]):
-                if block.at in gone and block["type"] in ("image", "document"):
+                if block.at in gone and block["type"] in ATTACHMENTS:
                     detail = f"left out the {block['type']}: {reason}"
                     findings.change(rules.REQUEST_SIZE.change, block.at[0], detail)
                     parent["content"][position] = note(block, reason)

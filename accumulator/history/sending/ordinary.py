@@ -17,7 +17,7 @@ from accumulator.history.sending.outbox import Origins, Run
 from accumulator.history.sending.rules import MAX_NAME
 from accumulator.history.sending.schema import NOT_IN_TOOL_ID
 from accumulator.history.sending.thinking import Produced
-from accumulator.history.turn import Turn
+from accumulator.history.turn import Turn, as_blocks
 
 _STOPS = ("end_turn", "tool_use", "stop_sequence", "max_tokens")
 _MOST_IMAGES = 8  # In a run, so that little is done in vain when it turns out to pass a limit.
@@ -49,6 +49,8 @@ def add_ordinary(
         message = turn.message
         content: Any = message.get("content")
         if len(message) == 2 and message.get("role") == "user":
+            if turn.omitted:
+                break
             if is_answering:
                 if not _answers(content, waiting, number + index - start, images, mender):
                     break
@@ -73,7 +75,7 @@ def add_ordinary(
                 break
         else:
             break
-        if kept and (needs_digest or len(images) >= _MOST_IMAGES):
+        if turn.omitted or (kept and (needs_digest or len(images) >= _MOST_IMAGES)):
             break
         if turn.prefix != prefix or turn.status != "complete" or type(content) is not list:
             break
@@ -121,8 +123,9 @@ def add_ordinary(
     images = [image for image in images if image.at[0] < after]
     last_thinker = next(one for one in reversed(thinkers) if one < after)
     last_reply = next(at for at in range(end - 1, -1, -1) if turns[at].role == "assistant")
+    last_kind = as_blocks(messages[-1]["content"])[-1]["type"]
     with suppress(UnicodeEncodeError):
-        run = Run(msgspec.json.encode(messages), origins, "user", None, last_thinker)
+        run = Run(msgspec.json.encode(messages), origins, "user", last_kind, last_thinker)
         if mender.add_run(run, messages, ids.keys(), images, number + last_reply - start):
             return end - start
     mender.by_the_rules = after  # So that these are not tried again and again.

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.schema import objects, tool_references
 from accumulator.history.sending.wording import QUOTE_OPENING
-from accumulator.history.turn import Fingerprint, Turn, as_blocks, plain
+from accumulator.history.turn import Fingerprint, as_blocks, plain
 
 UNKNOWN = Fingerprint()
 
@@ -65,24 +65,6 @@ def fingerprint_of_request(request: Mapping[str, Any]) -> Fingerprint:
     """Here a `system` or `tools` that is absent is known: the request had none."""
     system, tools = request.get("system") or "", request.get("tools") or []
     return fingerprint(request.get("messages"), system=system, tools=tools)
-
-
-def first_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
-    """The first system and tools that are known. Older thinking was accepted under these."""
-    for prefix in (turn.prefix for turn in turns if turn.prefix and not turn.discarded):
-        if earlier.system and earlier.tools:
-            break
-        if (prefix.system and not earlier.system) or (prefix.tools and not earlier.tools):
-            earlier = overlaid(prefix, earlier)
-    return earlier
-
-
-def latest_context(turns: list[Turn], earlier: Fingerprint = UNKNOWN) -> Fingerprint:
-    """The last system and the last tools that these turns know of."""
-    for prefix in [turn.prefix for turn in turns if turn.prefix and not turn.discarded]:
-        if prefix.system != earlier.system or prefix.tools != earlier.tools:
-            earlier = overlaid(earlier, prefix)
-    return earlier
 
 
 def overlaid(old: Fingerprint, new: Fingerprint) -> Fingerprint:

@@ -7,7 +7,13 @@ from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending import rules, wording
 from accumulator.history.sending.findings import Findings, Part, text_part
 from accumulator.history.sending.prefix import deferred_tools, loaded_digest
-from accumulator.history.sending.schema import objects, tool_references, within
+from accumulator.history.sending.schema import (
+    TOOL_CHANGES,
+    objects,
+    tool_changes,
+    tool_references,
+    within,
+)
 from accumulator.history.sending.setting import Setting
 
 # The blocks that are cited by their number: a citation's keys for that, and for their title.
@@ -15,7 +21,7 @@ _NUMBERED = {
     "document": ("document_index", "document_title"),
     "search_result": ("search_result_index", "title"),
 }
-_ABOUT_TOOLS = {"tool_reference", "tool_search_tool_result", "tool_addition", "tool_removal"}
+_ABOUT_TOOLS = {"tool_reference", "tool_search_tool_result", *TOOL_CHANGES}
 
 
 class References:
@@ -67,10 +73,9 @@ class References:
                         one.get("title") for one in objects([page["content"]])
                     ]
             elif kind in ("tool_addition", "compaction"):
-                for change in [block, *objects(block.get("tool_changes"))]:
-                    if isinstance(tool := change.get("tool"), dict):
-                        for definition in objects([tool.get("definition")]):
-                            self._define(definition)
+                for _, tool in tool_changes(block):
+                    for definition in objects([tool.get("definition")]):
+                        self._define(definition)
         if not refers_to_tools:
             return False
         before = len(findings.changes)

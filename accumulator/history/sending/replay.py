@@ -8,8 +8,14 @@ from msgspec.structs import replace
 from accumulator.fold.shapes import JSONObject
 from accumulator.history.sending.blocks import BlockMender
 from accumulator.history.sending.findings import Findings
-from accumulator.history.sending.prefix import UNKNOWN, first_context, latest_context, overlaid
-from accumulator.history.sending.replayer import NextRequest, Replay, Replayer, leave_out_declined
+from accumulator.history.sending.prefix import UNKNOWN, overlaid
+from accumulator.history.sending.replayer import (
+    Basis,
+    NextRequest,
+    Replay,
+    Replayer,
+    leave_out_declined,
+)
 from accumulator.history.sending.schema import THINKING
 from accumulator.history.sending.setting import Setting
 from accumulator.history.turn import Fingerprint, Turn, as_turns
@@ -35,10 +41,35 @@ def to_messages(
 
 def next_request(turns: Iterable[Any], setting: Setting) -> NextRequest:
     turns = as_turns(turns, copy=False)
-    context = overlaid(latest_context(turns), setting.given)
-    replayer = Replayer(setting, context, first_context(turns))
+    replayer = Replayer(_Survey().of(turns).basis(setting))
     replayer.add(turns)
     return replayer.result()
+
+
+class _Survey(NamedTuple):
+    """What the turns say that bears on those before them."""
+
+    first: Fingerprint = UNKNOWN  # The first system and tools that they know of, and the last.
+    latest: Fingerprint = UNKNOWN
+    summarized: int = 0
+
+    def of(self, turns: list[Turn], after: int = 0) -> "_Survey":
+        """With these turns too, which follow the one of that number."""
+        first, latest, summarized = self
+        for number, turn in enumerate(turns, after + 1):
+            if turn.summary:
+                summarized = number
+            prefix = turn.prefix
+            if prefix is None or turn.discarded:
+                continue
+            if prefix.system != latest.system or prefix.tools != latest.tools:
+                first, latest = overlaid(prefix, first), overlaid(latest, prefix)
+        return _Survey(first, latest, summarized)
+
+    def basis(self, setting: Setting) -> Basis:
+        """Thinking from before any system or tools were known was accepted under the first."""
+        context = overlaid(self.latest, setting.given)
+        return Basis(setting, context, overlaid(context, self.first), self.summarized)
 
 
 class Progress(NamedTuple):
@@ -49,8 +80,9 @@ class Progress(NamedTuple):
 
     version: tuple[int, int] = (0, 0)  # The id and the revision of its branch.
     checkpoint: Replayer | None = None
-    latest: Fingerprint = UNKNOWN  # The system and tools that the turns last knew of.
+    survey: _Survey = _Survey()
     next_created_at: str = ""  # Of the response that follows the checkpoint.
+    setting: Setting | None = None  # Of the last request.
 
     @property
     def length(self) -> int:
@@ -58,21 +90,21 @@ class Progress(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.checkpoint.mender.outbox.size if self.checkpoint else 0
+        of_messages = self.checkpoint.mender.outbox.size if self.checkpoint else 0
+        return of_messages + (self.setting.head_size if self.setting else 0)
 
     def advanced(
         self, turns: list[Turn], setting: Setting
     ) -> "tuple[Progress, NextRequest] | None":
         """With the turns after the checkpoint, which it uses up. None if that no longer holds."""
         checkpoint, next_created_at = self.checkpoint, self.next_created_at
-        latest = latest_context(turns, self.latest)
-        context = overlaid(latest, setting.given)
-        first = first_context(turns, checkpoint.basis[-1] if checkpoint else UNKNOWN)
+        survey = self.survey.of(turns, self.length)
+        basis = survey.basis(setting)
         if checkpoint is None:
-            replayer = Replayer(setting, context, first)
+            replayer = Replayer(basis)
         elif not (turns and turns[0].created_at == next_created_at):
             return None  # The store has gone back, as to a backup or a lagging replica.
-        elif checkpoint.basis != (setting, context, first):
+        elif checkpoint.basis != basis:
             return None
         else:
             replayer = checkpoint.copy(setting)
@@ -82,7 +114,7 @@ class Progress(NamedTuple):
                 checkpoint, next_created_at = later, turns[settled].created_at
         replayer.add(turns[settled:])
         result = replayer.result(takes_blocks=True)
-        return Progress(self.version, checkpoint, latest, next_created_at), result
+        return Progress(self.version, checkpoint, survey, next_created_at, setting), result
 
 
 def _settled(turns: list[Turn]) -> int:
@@ -112,7 +144,7 @@ def with_prefixes(turns: list[Turn]) -> list[Turn]:
     """
     if all((turn.prefix or UNKNOWN).messages or not has_thinking(turn) for turn in turns):
         return turns
-    replayer = Replayer(Setting.for_messages(), latest_context(turns), first_context(turns))
+    replayer = Replayer(_Survey().of(turns).basis(Setting.for_messages()))
     digests = replayer.mender.digests = {}
     replayer.add(turns)
     replayer.mender.finish()

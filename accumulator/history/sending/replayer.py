@@ -6,8 +6,7 @@ reply is always quoted in a user message, never sent as the assistant's own, so 
 request can begin with this one.
 """
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any, NamedTuple, TypedDict
 
@@ -18,20 +17,26 @@ from accumulator.fold.grammar import DISCARDING_STOP_REASONS, PAUSING_STOP_REASO
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import parse_plain_json
 from accumulator.history.sending import rules, wording
+from accumulator.history.sending.blame import blamed
 from accumulator.history.sending.blocks import fit_to_be_last
 from accumulator.history.sending.findings import Change, Findings, Part, Place
 from accumulator.history.sending.mender import Mender
 from accumulator.history.sending.ordinary import add_ordinary
 from accumulator.history.sending.outbox import Path
 from accumulator.history.sending.prefix import UNKNOWN, closing_quote, digest, overlaid
-from accumulator.history.sending.schema import SERVER_CALLS, THINKING, holder, is_signed
-from accumulator.history.sending.setting import Origin, Setting
+from accumulator.history.sending.schema import (
+    SERVER_CALLS,
+    THINKING,
+    is_signed,
+    objects,
+    tool_changes,
+)
+from accumulator.history.sending.setting import Setting
 from accumulator.history.sending.thinking import Produced
-from accumulator.history.turn import Fingerprint, Turn
+from accumulator.history.turn import CONTAINER, Fingerprint, Turn
 from accumulator.pointers import to_pointer
 
 _SERVER_GOES_ON = (*PAUSING_STOP_REASONS, "tool_use", None)
-_PLACE_IN_ERROR = re.compile(r"messages[./](\d+)[./]content[./]([\w./]+)")
 
 
 class _Body(TypedDict, total=False):
@@ -64,45 +69,50 @@ class Replay(NamedTuple):
     length: int  # The number of turns, for a writer's `expect`.
 
 
+class MendedRequest(dict[str, Any]):
+    """The keywords of `messages.create`, with the `changes` and `length` of a `Replay`."""
+
+    changes: list[Change]
+    length: int
+
+
 class NextRequest(NamedTuple):
     request: JSONObject  # Under `Setting.for_messages`, only its `messages` are meant.
     replay: Replay
     prefix: Fingerprint  # For the reply to keep.
-    is_reply_intact: bool  # Or else the reply that it ends with cannot be resumed by a token.
+    container: JSONObject  # As the latest reply that had one described it.
+    withdrawn_tools: frozenset[str]
+    continues_server_call: bool  # The server takes it up as soon as the request comes.
     origins: Callable[[int, Path], Place]
 
-    def locate(self, error: str) -> tuple[Origin, str] | None:
-        """The stored block that an error names as `messages.2.content.0…`, and its type as sent."""
-        if not (named := _PLACE_IN_ERROR.search(error)):
-            return None
-        index, block, path = int(named[1]), None, list[int]()
-        parent = self.replay.messages[index] if index < len(self.replay.messages) else None
-        for step in re.split("[./]", named[2]):
-            if step == "citations" or not (parent and isinstance(parent["content"], list)):
-                break
-            if step.isdigit():
-                if int(step) >= len(parent["content"]):
-                    return None
-                block = parent["content"][int(step)]
-                parent = holder(block)
-                path.append(int(step))
-        if block is None or len(place := self.origins(index, tuple(path))) < 3:
-            return None
-        return Origin(place[0], to_pointer(place[1:])), block["type"]
+    def refused_by(self, error: Exception) -> dict[int, list[str]]:
+        """The stored blocks that this error of the API is about: their pointers, by turn."""
+        pointers: dict[int, list[str]] = {}
+        for sent in blamed(error, self.replay.messages):
+            number, *path = self.origins(sent.message, sent.path)
+            pointers.setdefault(number, []).append(to_pointer(path))
+        return pointers
+
+
+class Basis(NamedTuple):
+    """What must be known before the first turn. A checkpoint holds while this stays the same."""
+
+    setting: Setting
+    context: Fingerprint  # The system and the tools to send.
+    first: Fingerprint  # The first that the turns know of.
+    summarized: int  # How many turns a summary stands in for.
 
 
 class Replayer:
-    """Takes turns in order, and never changes them.
+    """Takes turns in order, and never changes them."""
 
-    `context` is the system and tools to send, and `first` the first that the turns know of.
-    """
-
-    def __init__(self, setting: Setting, context: Fingerprint, first: Fingerprint) -> None:
-        self.basis = setting, context, first  # A checkpoint holds while this stays the same.
-        self.mender = Mender(setting, context, is_stored=True)
-        self.length = 0
-        self._container: str | None = None
-        self._prefix = first  # Of the latest response; system and tools last until they change.
+    def __init__(self, basis: Basis) -> None:
+        self.basis, self.length = basis, 0
+        self.mender = Mender(basis.setting, basis.context, is_stored=True)
+        self._prefix = basis.first  # Of the latest response; system and tools last until changed.
+        self._container: JSONObject = {}
+        self._withdrawn = frozenset[str]()
+        self._nudge: tuple[int, str] | None = None  # For the last reply, if it stopped short.
 
     def copy(self, setting: Setting) -> "Replayer":
         """Only of a checkpoint, and for a setting that is equal to its own."""
@@ -112,8 +122,7 @@ class Replayer:
 
     def add(self, turns: list[Turn]) -> None:
         """An interrupted turn must come in the same call as the attempts that follow it."""
-        mender, index = self.mender, 0
-        through = mender.setting.compaction.through if mender.setting.compaction else 0
+        mender, summarized, index = self.mender, self.basis.summarized, 0
         while index < len(turns):
             turn, number, taken = turns[index], self.length + 1, 0
             if turn.role == "assistant" and not turn.discarded:
@@ -121,13 +130,23 @@ class Replayer:
                 # A body shows that a request was sent. A bare message may go on with the last.
                 if "stop_reason" in turn.message or mender.pairing.answer:
                     mender.pairing.close_answer()
-                if number > through:
+                if number > summarized:
                     taken = add_ordinary(mender, turns, index, number, self._produced(turn))
             index, self.length = index + (taken or 1), self.length + (taken or 1)
-            if number <= through:
+            if taken:
+                continue
+            if turn.role != "user":
+                self._note_tool_changes(turn)
+            if number <= summarized:
                 self._add_summarized(turn)
-            elif not taken:
+            else:
                 self._add_turn(turn, turns, index)
+            if CONTAINER in turn.omitted:
+                mender.findings.change(
+                    "omitted", number, f"left out the container: {wording.REFUSED}"
+                )
+                mender.pairing.abandon_server_calls()  # They would go on only in that one.
+                self._container = {}
 
     def checkpoint(self) -> "Replayer | None":
         """A replayer that can go on from here, if the next turn is known to be a response."""
@@ -141,27 +160,55 @@ class Replayer:
 
     def result(self, *, takes_blocks: bool = False) -> NextRequest:
         """With `takes_blocks`, the turns are used up: their blocks are handed out, not copied."""
-        mender = self.mender
-        if (compaction := mender.setting.compaction) and compaction.through > self.length:
-            raise ValueError(f"cannot summarize {compaction.through} turns of {self.length}")
+        mender, container = self.mender, self._container.get("id")
+        if self._nudge and mender.setting.is_whole and self._ends_in_prefill():
+            self._add_nudge(*self._nudge)
         mender.finish()
         prefix = mender.prefix()
         request = mender.request(takes_blocks=takes_blocks)
+        if container and isinstance(given := request.setdefault("container", container), Mapping):
+            request["container"] = {"id": container, **given}  # It names skills.
         messages, changes = request["messages"], sorted(mender.findings.changes)
         return NextRequest(
             request,
-            Replay(messages, changes, self._container, self.length),
+            Replay(messages, changes, container, self.length),
             replace(prefix, quote=closing_quote(messages)),
-            mender.is_reply_intact,
+            self._container,
+            self._withdrawn,
+            bool(mender.pairing.at_server),
             mender.outbox.origins(),
         )
 
+    def _ends_in_prefill(self) -> bool:
+        mender = self.mender
+        mender.pairing.close_answer()
+        mender.settle()
+        last = mender.outbox.last_run()
+        return bool(last and last.role == "assistant" and not mender.is_resumed)
+
+    def _add_nudge(self, number: int, text: str) -> None:
+        self._nudge = None
+        self.mender.add(self.mender.opened({"role": "user", "content": text}, number))
+        self.mender.break_off("interrupted", number, "asked the model to go on from this reply")
+
     def _note_response(self, turn: Turn) -> None:
         own, last = turn.prefix or UNKNOWN, self._prefix
+        if self._nudge and own.quote == digest(self._nudge[1]):
+            self._add_nudge(*self._nudge)
+        elif turn.status == "complete":
+            self._nudge = None
         if own != last and (turn.prefix or last.messages or last.loaded):
             self._prefix = replace(overlaid(last, own), messages=own.messages, loaded=own.loaded)
-        if type(container := turn.message.get("container")) is dict:
-            self._container = container.get("id") or self._container
+        if type(container := turn.message.get("container")) is dict and container.get("id"):
+            self._container = container
+
+    def _note_tool_changes(self, turn: Turn) -> None:
+        """A summary may leave them out of the request, but a withdrawn tool stays withdrawn."""
+        for kind, tool in (change for block in turn.blocks for change in tool_changes(block)):
+            if not tool.get("server_name"):
+                names = {str(one.get("name")) for one in objects([tool.get("definition", tool)])}
+                is_removal = kind == "tool_removal"
+                self._withdrawn = self._withdrawn | names if is_removal else self._withdrawn - names
 
     def _produced(self, turn: Turn) -> Produced:
         return Produced(self._prefix, is_noted=turn.prefix is not None)
@@ -171,21 +218,21 @@ class Replayer:
         mender, number = self.mender, self.length
         if turn.role == "system" and turn.message.get("clear_at") != "next_user_message":
             mender.add(mender.opened(turn.message, number))
-        if (compaction := mender.setting.compaction) and compaction.through == number:
-            mender.findings.change("summarized", number, f"sent a summary of turns 1 to {number}")
-            summary = {"role": "user", "content": wording.summary(compaction.text)}
+        if turn.summary and number == self.basis.summarized:
+            summary = {"role": "user", "content": wording.summary(turn.summary)}
             mender.add(mender.opened(summary, number))
+            mender.break_off("summarized", number, f"sent a summary of turns 1 to {number}")
 
     def _add_turn(self, turn: Turn, turns: list[Turn], after: int) -> None:
         mender, number = self.mender, self.length
         stop_reason = turn.message.get("stop_reason")
         if turn.role != "assistant":
-            mender.add(mender.opened(turn.message, number))
+            mender.add(mender.opened(turn.message, number, turn.omitted))
         elif turn.discarded:
             mender.findings.change("replaced", number, "left out a failed attempt")
         elif stop_reason in DISCARDING_STOP_REASONS:
             detail = f"left out a reply that ended in {stop_reason}"
-            mender.leave_out_reply("refusal", number, detail)
+            mender.break_off("refusal", number, detail)
         elif turn.status == "complete":
             self._add_complete(turn, stop_reason)
         else:
@@ -197,7 +244,8 @@ class Replayer:
         given = turn.message
         if "stop_reason" in given:  # Its other keys describe the response, and are never sent.
             given = {key: given[key] for key in ("content", "tool_calls") if given.get(key)}
-        message = mender.opened(given | {"role": "assistant"}, self.length, author)
+        given = {"role": None} | given | {"role": "assistant"}  # First, for whoever prints it.
+        message = mender.opened(given, self.length, turn.omitted, author)
         leave_out_declined(message, findings)
         blocks = message["content"]
         if mender.setting.is_foreign(author) and any(map(is_signed, blocks)):
@@ -213,6 +261,9 @@ class Replayer:
         mender.add(message, turn, self._produced(turn))
         if stop_reason not in _SERVER_GOES_ON:
             mender.pairing.abandon_server_calls()
+        is_waiting = mender.pairing.waiting or mender.pairing.at_server
+        if not is_waiting and (text := wording.nudge(turn.message)):
+            self._nudge = self.length, text
 
     def _add_interrupted(self, turn: Turn, following: Turn | None) -> None:
         quote, number, change = wording.quote(turn), self.length, self.mender.findings.change

@@ -15,7 +15,9 @@ USER, ASSISTANT, SYSTEM = ("user",), ("assistant",), ("system",)
 SERVER_CALLS = frozenset(SERVER_CALL_TYPES)
 SERVER_RESULTS = frozenset(get_args(ToolResultType))
 THINKING = frozenset({"thinking", "redacted_thinking"})
-RESULT_PARTS = frozenset({"text", "image", "document", "search_result"})  # Of those in `BLOCKS`.
+TOOL_CHANGES = ("tool_addition", "tool_removal")
+ATTACHMENTS = frozenset({"image", "document"})
+RESULT_PARTS = ATTACHMENTS | {"text", "search_result"}  # Of those in `BLOCKS`.
 
 NOT_IN_TOOL_ID = re.compile(r"[^A-Za-z0-9_-]")
 SERVER_ID_OPENING = "srvtoolu_"
@@ -102,6 +104,7 @@ SYSTEM_KEYS = ("clear_at", "output_config")
 # A response's citation may hold this key, but a request's may not.
 RESPONSE_ONLY_CITATION_KEY = "file_id"
 
+_CLIENT_TOOLS = ("custom", "bash_2", "browser_", "computer_", "memory_", "text_editor_2", "wait_")
 _OTHER_PROVIDERS = frozenset(
     {"image_url", "input_text", "output_text", "reasoning", "tool_call", "tool-call", "tool-result"}
 )
@@ -125,6 +128,11 @@ def fits_in_result(value: Any) -> bool:
     return isinstance(kind, str) and (kind in RESULT_PARTS or kind not in BLOCKS)
 
 
+def runs_at_server(tool: JSONObject) -> bool:
+    """A tool of a type that is not known may do so too."""
+    return not str(tool.get("type") or "custom").startswith(_CLIENT_TOOLS)
+
+
 def is_directive(message: JSONObject) -> bool:
     """Whether this system message only sets options, and so may stand anywhere."""
     is_system = message["role"] == "system"
@@ -143,6 +151,14 @@ def is_blank(text: str) -> bool:
 def is_signed_summary(block: JSONObject) -> bool:
     """Whether this is a summary that was asked for, and so stands in for all before it."""
     return block.get("type") == "compaction" and bool(block.get("signature"))
+
+
+def lacks_its_summary(body: JSONObject) -> bool:
+    """Whether this reply stopped for a compaction that came back empty."""
+    if body.get("stop_reason") != "compaction":
+        return False
+    summaries = (one for one in objects(body.get("content")) if one["type"] == "compaction")
+    return not any(one.get("content") or one.get("encrypted_content") for one in summaries)
 
 
 def is_whitespace(block: JSONObject) -> bool:
@@ -180,10 +196,20 @@ def tool_references(block: JSONObject) -> list[tuple[str, JSONObject]]:
     key = "tool_name"
     if block.get("type") == "tool_search_tool_result" and isinstance(found, dict):
         found = found.get("tool_references")
-    elif block.get("type") in ("tool_addition", "tool_removal"):
+    elif block.get("type") in TOOL_CHANGES:
         found, key = [block.get("tool")], "name"
     elif block.get("type") != "tool_result":
         return []
     return [
         (str(one.get(key)), one) for one in objects(found) if one.get("type") == "tool_reference"
+    ]
+
+
+def tool_changes(block: JSONObject) -> list[tuple[str, JSONObject]]:
+    """The type and the tool of each `tool_addition` or `tool_removal` that a block is or holds."""
+    changes = objects(block.get("tool_changes")) if block["type"] == "compaction" else [block]
+    return [
+        (change["type"], change["tool"])
+        for change in changes
+        if change.get("type") in TOOL_CHANGES and isinstance(change.get("tool"), dict)
     ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -24,20 +24,6 @@ _READ_KEYS = ("system", "tools", "tool_choice", "cache_control", "resumption", "
 _ROUNDING = 100_000  # So that a small key that comes and goes does not move a limit.
 
 
-class Compaction(NamedTuple):
-    """A summary of one's own, which is sent in place of turns 1 to `through`."""
-
-    text: str
-    through: int
-
-
-class Origin(NamedTuple):
-    """A block as it is stored."""
-
-    turn: int
-    pointer: str  # Into the turn's message, such as `/content/0/content/1`.
-
-
 @dataclass(frozen=True)
 class Setting:
     """Replay can go on from where it was under an equal setting."""
@@ -47,21 +33,13 @@ class Setting:
     all_tools: str | None  # The digest of the tools, deferred ones included.
     room: int  # The bytes that the messages may take.
     max_image_bytes: int
-    omissions: frozenset[Origin]
-    compaction: Compaction | None
+    is_whole: bool  # Or else the caller sends its own head, unmended.
     head: JSONObject = field(compare=False)  # The request without its messages.
     head_size: int = field(compare=False)
-    is_whole: bool = field(compare=False)  # Or else the caller sends its own head, unmended.
     findings: Findings = field(compare=False)  # Those of the head.
 
     @classmethod
-    def for_request(
-        cls,
-        request: Mapping[str, Any],
-        *,
-        omissions: Iterable[Origin] = (),
-        compaction: Compaction | None = None,
-    ) -> "Setting":
+    def for_request(cls, request: Mapping[str, Any]) -> "Setting":
         """For a whole request, in which an absent `system` or `tools` means none."""
         head, findings = _plain_head(request), Findings()
         for key in "system", "tools":
@@ -69,37 +47,24 @@ class Setting:
                 head[key] = encodable(head[key], (0, key), findings)
         if isinstance(head.get("system"), list):
             head["system"] = plain(BlockMender(findings).system_prompt(head["system"]))
-        known = {"system": head.get("system") or "", "tools": head.get("tools") or []}
-        return cls._of(head, known, True, findings, omissions, compaction)
+        return cls._of(head, findings, is_whole=True)
 
     @classmethod
     def for_messages(
-        cls,
-        *,
-        system: Any = None,
-        tools: Any = None,
-        model: str | None = None,
-        omissions: Iterable[Origin] = (),
-        compaction: Compaction | None = None,
+        cls, *, system: Any = None, tools: Any = None, model: str | None = None
     ) -> "Setting":
         """For the messages alone. None means that a part is unknown."""
         head = _plain_head({"model": model, "system": system, "tools": tools})
-        return cls._of(head, head, False, Findings(), omissions, compaction)
+        return cls._of(head, Findings(), is_whole=False)
 
     @classmethod
-    def _of(
-        cls,
-        head: JSONObject,
-        known: JSONObject,
-        is_whole: bool,
-        findings: Findings,
-        omissions: Iterable[Origin],
-        compaction: Compaction | None,
-    ) -> "Setting":
+    def _of(cls, head: JSONObject, findings: Findings, *, is_whole: bool) -> "Setting":
         model = head["model"] if isinstance(head.get("model"), str) else None
-        tools = None if known["tools"] is None else objects(known["tools"])
-        system = known["system"] if isinstance(known["system"], (str, list)) else None
-        given = context_digests(system, tools)
+        system, tools = head.get("system"), head.get("tools")
+        if is_whole:
+            system, tools = system or "", tools or []
+        tools = None if tools is None else objects(tools)
+        given = context_digests(system if isinstance(system, (str, list)) else None, tools)
         size = len(encode_json(msgspec.to_builtins(head, enc_hook=repr, str_keys=True)))
         in_cloud = "anthropic_version" in head or _IN_CLOUD.search(model or "")
         return cls(
@@ -108,8 +73,6 @@ class Setting:
             all_tools=list_digest(tools) if tools and deferred_tools(tools) else given.tools,
             room=rules.SAFE_REQUEST_BYTES - (size // _ROUNDING + 1) * _ROUNDING,
             max_image_bytes=rules.MAX_IMAGE_BYTES_IN_CLOUD if in_cloud else rules.MAX_IMAGE_BYTES,
-            omissions=frozenset(omissions),
-            compaction=compaction,
             head=head,
             head_size=size,
             is_whole=is_whole,

@@ -6,7 +6,7 @@ They are part of the stored format: to change one would change requests that wer
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import SURROGATE
-from accumulator.history.sending.schema import SERVER_CALLS, is_blank
+from accumulator.history.sending.schema import SERVER_CALLS, is_blank, lacks_its_summary
 from accumulator.history.turn import Turn
 from accumulator.tool_results import invalid_input, invalid_input_result, tool_result
 
@@ -37,6 +37,17 @@ def quote(turn: Turn) -> str | None:
         return notice + "]"
     text = SURROGATE.sub("\ufffd", text)  # As it will be sent, so that its digest is the same.
     return f"{notice} This much of it arrived:]\n<interrupted_reply>\n{text}\n</interrupted_reply>"
+
+
+def nudge(body: JSONObject) -> str | None:
+    """Asks the model to go on from a reply that stopped short, since it takes no prefill."""
+    if (stop_reason := body.get("stop_reason")) == "tool_use":
+        return f"{QUOTE_OPENING} It stopped for a tool call, but held none. Go on.]"
+    if lacks_its_summary(body):
+        return f"{QUOTE_OPENING} It stopped for a summary, but none was made. Go on.]"
+    if stop_reason in (*CUTTING_STOP_REASONS, "server_timeout"):
+        return f"{QUOTE_OPENING} It was cut off by {stop_reason}. Go on from where it ended.]"
+    return None
 
 
 def missing_result(call: JSONObject, turn: Turn) -> JSONObject:
