@@ -33,7 +33,8 @@ class ReplayServer:
     `requests` lists all that came, in order. Those to `count_tokens` use up no reply: the
     function of that name answers them with a number or a `Reply`. A client may add a path
     to `base_url`, which shows in `Request.prefix`. `on_reply` hears of each request and its
-    reply, before that is sent.
+    reply, before that is sent. With `validate`, a request that the API would refuse gets its
+    error, and uses up no reply.
     """
 
     def __init__(
@@ -43,11 +44,12 @@ class ReplayServer:
         port: int = 0,
         count_tokens: Callable[[Request], int | Reply] = estimate_tokens,
         on_reply: Callable[[Request, Reply], object] | None = None,
+        validate: bool = False,
     ) -> None:
         self.port = port
         self.requests: list[Request] = []
         self.count_tokens = count_tokens
-        self._on_reply = on_reply
+        self._on_reply, self._validates = on_reply, validate
         self._queue: deque[ReplyLike] = deque()
         self._respond: Callable[[Request], ReplyLike] = _nothing_left
         if callable(replies):
@@ -139,7 +141,7 @@ class ReplayServer:
 
     def _actions(self, request: Request) -> list[Action]:
         is_streamed = False
-        if refusal := _refusal(request):
+        if refusal := _refusal(request, self._validates):
             reply = refusal
         elif request.counts_tokens:
             count = self.count_tokens(request)
@@ -161,11 +163,15 @@ def _nothing_left(request: Request) -> Reply:
     return Reply.error(400, "the replay server has no reply left for this request")
 
 
-def _refusal(request: Request) -> Reply | None:
+def _refusal(request: Request, validates: bool) -> Reply | None:
     if request.method != "POST" or request.prefix is None:
         return Reply.error(404, "the replay server answers POST /v1/messages")
     try:
         _ = request.body
     except ValueError as error:
         return Reply.error(400, str(error))
-    return None
+    if not validates:
+        return None
+    from accumulator.serve.validation import api_error  # Most servers never need the rules.
+
+    return api_error(request)

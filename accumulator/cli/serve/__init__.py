@@ -35,6 +35,7 @@ _SECONDS = click.FloatRange(min=0)
 )
 @message_option
 @click.option("--list", "is_listing", is_flag=True, help="Print the names of the replies and exit.")
+@click.option("--validate", is_flag=True, help="Refuse the requests that the API would refuse.")
 @click.option("--drip", type=_SECONDS, metavar="SECONDS", help="Pause after each event.")
 @click.option("--drip-bytes", type=click.IntRange(min=1), metavar="N", help="Drip N bytes at once.")
 @click.option("--cut-after", type=int, metavar="N", help="Drop the connection after N events.")
@@ -58,6 +59,7 @@ def command(
     port: int,
     message: int | None,
     is_listing: bool,
+    validate: bool,
     times: int | None,
     upstream: str | None,
     record: Path | None,
@@ -87,6 +89,8 @@ def command(
     if upstream is not None:
         if files or is_listing or _given(disruptions):
             raise click.UsageError("--upstream replays nothing, so it takes no file or disruption")
+        if validate:
+            raise click.UsageError("--upstream passes every request on, so it takes no --validate")
         _relay(upstream, port, record, as_json)
     if record:
         raise click.UsageError("--record needs --upstream URL")
@@ -108,7 +112,7 @@ def command(
             server.requests.clear()  # Nobody will ask for them, and the server may run for days.
             log_request(request, reply, chosen.pop(id(request), None), as_json)
 
-    server = ReplayServer(respond, port=port, on_reply=show)
+    server = ReplayServer(respond, port=port, on_reply=show, validate=validate)
     _serve(server, as_json)
 
 
