@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from accumulator.history import History, Turn, check_request, repair_request
+from accumulator.history import History, Turn, check_request
 from tests.captures.support import (
     ASK,
     CAPTURES,
@@ -72,7 +72,7 @@ def results_in(messages):
 def test_a_real_log_can_be_continued(row, history):
     imported(None, CAPTURES / row["file"])
     history.append("c", {"role": "user", "content": "Go on."})
-    request = repair_request(ASK | {"messages": history.messages("c")}).request
+    request = history.request("c", model="model-a", max_tokens=9)
     assert [problem for problem in check_request(request) if problem.certain] == []
     assert results_in(request["messages"]) == row["results"]
     assert history.replay("c").changes == []
@@ -161,7 +161,7 @@ def test_a_prompt_that_was_typed_during_a_turn_is_kept(history):
 @pytest.mark.parametrize(
     ("kept", "order"), [(None, ["Done", "Summary"]), ("b", ["Summary", "Done"])]
 )
-def test_a_summary_is_stored_after_the_turns_that_it_stands_for(history, kept, order):
+def test_all_is_stored_and_a_summary_is_sent_for_what_it_replaced(history, kept, order):
     boundary = {"type": "system", "subtype": "compact_boundary", "parentUuid": None}
     boundary |= {
         "logicalParentUuid": "b",
@@ -170,6 +170,9 @@ def test_a_summary_is_stored_after_the_turns_that_it_stands_for(history, kept, o
     after = [user("Summary", isCompactSummary=True), user("More"), assistant("c", words("Hi"))]
     imported(transcript(*PARALLEL, boundary, *after))
     assert stored(history) == ["Go", "t1+t2", "of t2+of t1", *order, "More", "Hi"]
+    first, *rest = gist(history.messages("c"))
+    assert "Summary" in first
+    assert rest == [*order[order.index("Summary") + 1 :], "More", "Hi"]
 
 
 @pytest.mark.parametrize(

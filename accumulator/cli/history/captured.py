@@ -62,6 +62,8 @@ def _turn(said: Said, outcome: Outcome | None) -> Turn:
         turn = replace(turn, status="interrupted", error=said.why_cut)
     elif said.answers and said.reply and said.reply.body:  # Its calls ran, whatever else was lost.
         turn = replace(turn, status="complete", error=None)
+    if said.is_summary:
+        turn = replace(turn, summary="\n".join(str(one.get("text", "")) for one in turn.blocks))
     time = _TIME.fullmatch(str(said.at.line.get("timestamp")))
     created_at = f"{time[1]}.{time[2] or '':0<6}Z" if time else ""
     return replace(turn, created_at=created_at)
