@@ -1,6 +1,8 @@
 """Turns to rows and back. A row that is not as it was written is never passed over."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress, count, repeat
 from typing import Any
 from zlib import crc32
 
@@ -12,11 +14,12 @@ from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import encode_json, parse_json, parse_plain_json
 from accumulator.history.errors import DamagedStore
 from accumulator.history.store.database import Row
-from accumulator.history.turn import ANNOTATIONS, Turn, notes_of
+from accumulator.history.turn import ANNOTATIONS, Status, Turn, notes_of
 
 Parser = Callable[[bytes], Any]
 
 _UNREADABLE = (TypeError, ValueError, RecursionError, InvalidStream)
+_COMPLETE: Status = "complete"  # Unless its notes say otherwise.
 
 
 def turn_row(branch: int, turn: Turn) -> Row:
@@ -51,41 +54,45 @@ def annotated(turn: Turn, annotation: JSONObject) -> Turn:
 
 
 def from_rows(
-    rows: Iterable[Row], first: int, last: int, owner: str, parse: Parser = parse_plain_json
+    rows: Sequence[Row], first: int, last: int, owner: str, parse: Parser = parse_plain_json
 ) -> list[Turn]:
-    """The turns from `first` to `last`. `owner` names their store and conversation."""
-    turns = []
-    noted: dict[bytes, Turn] = {}  # Most replies have the same notes: the system and the tools.
-    due = first
-    for number, created_at, checksum, notes, text in rows:
-        if number != due:
+    """The turns from `first` to `last`, of rows in order. `owner` names their conversation."""
+    if rows and (rows[0][0], rows[-1][0], len(rows)) == (first, last, last - first + 1):
+        with suppress(*_UNREADABLE):
+            return _turns(rows, parse)
+    # One by one, to name what is wrong. Half of a surrogate pair only needs the slower parser.
+    turns: list[Turn] = []
+    for due, row in enumerate(rows, first):
+        if row[0] != due:
             break
         try:
-            if (crc32(text) if notes == b"" else crc32(notes, crc32(text))) != checksum:
-                raise ValueError("it does not match its checksum")
-            try:
-                message = parse(text)
-            except ValueError:  # Half of a surrogate pair needs the slower parser.
-                message = parse_json(text)
-            if notes:
-                like = noted.get(notes) or noted.setdefault(notes, _with_notes(notes))
-                turn = replace(
-                    like,
-                    message=message,
-                    number=number,
-                    created_at=created_at,
-                    invalid_inputs=like.invalid_inputs.copy(),
-                )
-            else:
-                turn = Turn(message, "complete", number, created_at)
+            turns += _turns([row], parse_json)
         except _UNREADABLE as error:
-            raise _damaged(f"{owner}: turn {number}", error) from None
-        turns.append(turn)
-        due += 1
-    if due <= last:
+            raise _damaged(f"{owner}: turn {due}", error) from None
+    if (due := first + len(turns)) <= last:
         raise DamagedStore(f"{owner}: turn {due} is missing")
     if due > last + 1:
         raise DamagedStore(f"{owner} is damaged: it has more than its {last} recorded turns")
+    return turns
+
+
+def _turns(rows: Sequence[Row], parse: Parser) -> list[Turn]:
+    """A column at a time, so that the loops run in C."""
+    numbers, times, checksums, notes, texts = zip(*rows, strict=True)
+    if tuple(map(crc32, notes, map(crc32, texts))) != checksums:
+        raise ValueError("it does not match its checksum")
+    turns = list(map(Turn, map(parse, texts), repeat(_COMPLETE), numbers, times))
+    # Most replies have the same notes: the system and the tools.
+    noted = {one: _with_notes(one) for one in set(notes) if one}
+    for index in compress(count(), notes):
+        like, turn = noted[notes[index]], turns[index]
+        turns[index] = replace(
+            like,
+            message=turn.message,
+            number=turn.number,
+            created_at=turn.created_at,
+            invalid_inputs=like.invalid_inputs.copy(),
+        )
     return turns
 
 
@@ -97,7 +104,7 @@ def from_usage_column(data: bytes, owner: str) -> dict[str, JSONObject]:
 
 
 def _with_notes(notes: bytes) -> Turn:
-    fields = {"status": "complete"} | parse_json(notes) | {"message": {}}
+    fields = {"status": _COMPLETE} | parse_json(notes) | {"message": {}}
     return msgspec.convert(fields, Turn, str_keys=True)
 
 
