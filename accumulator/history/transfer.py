@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,6 +13,7 @@ from accumulator.fold.values import encode_json, parse_json
 from accumulator.history.errors import NewerFormat
 from accumulator.history.sending.replay import with_prefixes
 from accumulator.history.turn import FORMAT, Turn, as_object, as_turn, checked_name
+from accumulator.wire.document import to_text
 
 if TYPE_CHECKING:
     from accumulator.history.history import History
@@ -40,6 +42,8 @@ def import_lines(history: "History", lines: Iterable[str | bytes]) -> dict[str, 
     faulty, or if the store has other turns in their place.
     """
     _check_blocking(history, "import_lines")
+    if isinstance(lines, str | bytes | PathLike):
+        raise TypeError(f"import_lines needs lines, as of an open file, not {type(lines).__name__}")
     return history._merge(parse_lines(lines))
 
 
@@ -47,8 +51,9 @@ def parse_lines(lines: Iterable[str | bytes]) -> dict[str, Exported]:
     conversations: dict[str, Exported] = {}
     for line_number, line in enumerate(lines, 1):
         try:
-            if line.strip():
-                _take_line(parse_json(line), conversations)
+            text = line.removeprefix("\ufeff") if isinstance(line, str) else to_text(line)
+            if text.strip():
+                _take_line(parse_json(text), conversations)
         except (ValueError, InvalidStream) as error:
             raise ValueError(f"line {line_number}: {error}") from None
     return conversations

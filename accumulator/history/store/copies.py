@@ -47,7 +47,11 @@ def merge(conversations: dict[str, Exported], transaction: Transaction) -> dict[
     copies = Copies()
     # In one order, so that two imports cannot each wait for the other.
     branches = {name: locked(transaction, name) for name in sorted(conversations)}
-    return {name: _merge(branches[name], one, copies) for name, one in conversations.items()}
+    added = dict.fromkeys(conversations, 0)
+    # Those that are stored go first: only an empty branch can come to share another's turns.
+    for name in sorted(conversations, key=lambda name: not branches[name].length):
+        added[name] = _merge(branches[name], conversations[name], copies)
+    return added
 
 
 def _merge(branch: Branch, theirs: Exported, copies: Copies) -> int:
