@@ -4,9 +4,11 @@ import asyncio
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from functools import partial
 from inspect import isawaitable
 from typing import Any, TypeVar
 
@@ -21,12 +23,13 @@ from accumulator.history.recording import Limits, Recording
 from accumulator.history.sending.replayer import MendedRequest, Replay
 from accumulator.history.store.lease import Lease
 from accumulator.history.store.listing import Summary
-from accumulator.history.turn import Turn
+from accumulator.history.turn import Turn, checked_name
 from accumulator.live import Chunk
 from accumulator.sources import AsyncSource, read_async
 from accumulator.wire import MAX_EVENT_BYTES
 
 T = TypeVar("T")
+_Queue = deque[tuple[Future[Any], Callable[[], Any]]]
 
 _THREADS = 4  # For reading, and as many for writing.
 _GRACE_SECONDS = 0.5  # How long a task that is cancelled waits for its write.
@@ -37,13 +40,41 @@ class _Threads:
 
     def __init__(self) -> None:
         self.opening = threading.Lock()
-        self.readers = ThreadPoolExecutor(_THREADS, "history")  # No writer can keep these busy.
-        # A conversation always has the same one, so its writes keep their order.
-        self.writers = [ThreadPoolExecutor(1, "history") for _ in range(_THREADS)]
+        self._readers = ThreadPoolExecutor(_THREADS, "history")  # No writer can keep these busy.
+        self._writers = ThreadPoolExecutor(_THREADS, "history")
+        self._queues: dict[str, _Queue] = {}
+        self._queueing = threading.Lock()
+
+    def read(self, work: Callable[[], T]) -> Future[T]:
+        return self._readers.submit(work)
+
+    def write(self, conversation: str, work: Callable[[], T]) -> Future[T]:
+        """A conversation's writes keep their order, and take one thread however long they wait."""
+        job: Future[T] = Future()
+        with self._queueing:
+            if queue := self._queues.get(conversation):
+                queue.append((job, work))
+            else:
+                self._writers.submit(self._work_off, conversation, queue := deque([(job, work)]))
+                self._queues[conversation] = queue
+        return job
 
     def shut_down(self) -> None:
-        for executor in self.readers, *self.writers:
-            executor.shutdown()
+        self._readers.shutdown()
+        self._writers.shutdown()
+
+    def _work_off(self, conversation: str, queue: _Queue) -> None:
+        while queue:
+            job, work = queue[0]
+            try:
+                report = partial(job.set_result, work())
+            except BaseException as error:
+                report = partial(job.set_exception, error)
+            with self._queueing:
+                queue.popleft()
+                if not queue:
+                    del self._queues[conversation]
+            report()  # Only now, or a task that writes without pause could keep this thread.
 
 
 class AsyncHistory:
@@ -65,10 +96,13 @@ class AsyncHistory:
         await self.close()
 
     async def close(self) -> None:
+        def close() -> None:
+            self._threads().shut_down()
+            if isinstance(self._location, History):
+                self._location.close()
+
         self._is_closed = True
-        await asyncio.to_thread(self._threads().shut_down)
-        if isinstance(self._location, History):
-            await asyncio.to_thread(self._location.close)
+        await asyncio.shield(asyncio.to_thread(close))
 
     # Adding turns.
 
@@ -249,14 +283,17 @@ class AsyncHistory:
     # For this package alone.
 
     async def _history(self) -> History:
-        is_open = isinstance(self._location, History) and not self._is_closed
-        return self._opened() if is_open else await self._read(lambda history: history)
+        if isinstance(self._location, History) and not self._is_closed:
+            return self._location
+        return await self._read(lambda history: history)
 
     async def _read(self, work: Callable[[History], T]) -> T:
-        return await self._submit(self._threads().readers, work)
+        return await asyncio.wrap_future(self._threads().read(self._job(work)))
 
     async def _write(self, conversation: str, work: Callable[[History], T]) -> T:
-        job = self._submit(self._threads().writers[hash(conversation) % _THREADS], work)
+        job = asyncio.wrap_future(
+            self._threads().write(checked_name(conversation), self._job(work))
+        )
         try:
             return await asyncio.shield(job)
         except asyncio.CancelledError:
@@ -273,16 +310,17 @@ class AsyncHistory:
 
     async def _release(self, lease: Lease, cause: BaseException | None) -> None:
         lease.end(cause)
-        is_stopped = not isinstance(cause, Exception | None)
-        if not (lease.is_settled or (is_stopped and self._is_closed)):  # Closing has saved it.
+        if lease.is_settled:
+            return
+        if not self._is_closed:
             await self._write(lease.conversation, lambda _: lease.release(cause))
+        elif isinstance(cause, Exception | None):  # Closing leaves a draft, which is no turn yet.
+            await asyncio.to_thread(lease.release, cause)
 
-    def _submit(
-        self, executor: ThreadPoolExecutor, work: Callable[[History], T]
-    ) -> "asyncio.Future[T]":
+    def _job(self, work: Callable[[History], T]) -> Callable[[], T]:
         if self._is_closed:
             raise HistoryError("the store is closed")
-        return asyncio.wrap_future(executor.submit(lambda: work(self._opened())))
+        return lambda: work(self._opened())
 
     def _threads(self) -> _Threads:
         """Each process has its own: after a fork, the child would wait for the parent's."""

@@ -458,3 +458,38 @@ def test_a_write_that_is_cancelled_twice_is_still_waited_for(tmp_path):
             return ended_early, task.cancelled(), len(await store.turns("trip"))
 
     assert asyncio.run(cancel_twice()) == (False, True, 1)
+
+
+def test_a_conversation_whose_writes_wait_holds_up_no_other(history, monkeypatch):
+    def append(name, message, **options):
+        assert name != "trip" or is_free.wait(60)  # As if another had locked its row.
+        return real_append(name, message, **options)
+
+    async def run():
+        store = AsyncHistory(history)
+        waiting = asyncio.gather(*(store.append("trip", turn) for turn in turns))
+        try:
+            others = asyncio.gather(*(store.append(f"chat {n}", ASK) for n in range(40)))
+            await asyncio.wait_for(others, 30)
+        finally:
+            is_free.set()
+        await waiting
+
+    turns = [user(str(number)) for number in range(10)]
+    is_free, real_append = threading.Event(), history.append
+    monkeypatch.setattr(history, "append", append)
+    asyncio.run(run())
+    assert said(history) == turns
+
+
+def test_a_reply_that_ends_after_the_async_store_is_closed_is_handed_back(location):
+    async def run():
+        store = AsyncHistory(location)
+        async with store.recording("trip") as recording:
+            recording.feed(sse(BEGINNING))
+            await store.close()
+            recording.feed(sse(REST))
+
+    with pytest.raises(HistoryError, match="closed") as caught:
+        asyncio.run(run())
+    assert caught.value.unsaved == accumulate(WHOLE)
