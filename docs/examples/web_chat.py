@@ -8,7 +8,7 @@ It has one user and no login. Put yours in `name_of` and `list_chats`.
 
 import asyncio
 import os
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -39,28 +39,32 @@ async def summary_of(name):
 async def start_reply(name, prompt):
     """The reply belongs to the worker, not to this request, so it outlives a reload."""
     chat = AsyncConversation(client, history, name, model="claude-sonnet-4-6", max_tokens=1024)
-    chunks = chat.stream(prompt)
-    try:
-        await anext(chunks, None)
-    except ConversationBusy:
-        raise HTTPException(409, "A reply is still running.") from None
-    replies.add(task := asyncio.create_task(run_until_stopped(name, chunks)))
+    begun, stops = asyncio.Event(), await stops_of(name)
+
+    async def read():
+        with suppress(ConversationDeleted):
+            async for _ in chat.stream(prompt):
+                begun.set()
+
+    reading = asyncio.create_task(read())
+    reading.add_done_callback(lambda _: begun.set())
+    replies.add(task := asyncio.create_task(cancel_on_stop(reading, name, stops)))
     task.add_done_callback(replies.discard)
+    await begun.wait()
+    if reading.done() and not reading.cancelled():
+        reading.result()  # Raises if it could not begin.
     return JSONResponse({"id": name.removeprefix(USER)})
 
 
-async def run_until_stopped(name, chunks):
-    async def read():
-        with suppress(ConversationDeleted):
-            async with aclosing(chunks):
-                async for _ in chunks:
-                    pass
+async def stops_of(name):
+    return chat.metadata.get("stops", 0) if (chat := await summary_of(name)) else None
 
-    reading = asyncio.create_task(read())
+
+async def cancel_on_stop(reading, name, stops):
     while not reading.done():
         await asyncio.wait([reading], timeout=0.2)
-        chat = await summary_of(name)
-        if not chat or chat.metadata.get("stopped_at") == chat.length:
+        before, stops = stops, await stops_of(name)
+        if stops != before and (before, stops) != (None, 0):  # Stopped or deleted, not just new.
             reading.cancel()  # What has arrived is stored as an interrupted turn.
 
 
@@ -95,7 +99,8 @@ async def follow(request):
 async def stop(request):
     """Through the store, since another worker may have the reply."""
     if chat := await summary_of(name_of(request)):
-        await history.set_metadata(chat.name, chat.metadata | {"stopped_at": chat.length})
+        stops = chat.metadata.get("stops", 0) + 1
+        await history.set_metadata(chat.name, chat.metadata | {"stops": stops})
     return JSONResponse({})
 
 
@@ -117,10 +122,15 @@ async def delete(request):
 async def lifespan(app):
     async with client, history:
         yield
+        await asyncio.gather(*replies)  # A restart lets them finish.
 
 
 app = Starlette(
     lifespan=lifespan,
+    exception_handlers={
+        ConversationBusy: lambda *_: Response("A reply is still running.", 409),
+        ValueError: lambda _, error: Response(str(error), 400, media_type="text/plain"),
+    },
     routes=[
         Route("/", lambda _: FileResponse(Path(__file__).with_suffix(".html"))),
         Route("/chats", list_chats),

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import httpx2
@@ -70,6 +71,16 @@ def test_reload_stop_regenerate_and_delete(site):
     assert server.requests[2].abandoned.wait(30)
     assert [chat["id"] for chat in one.get("/chats").json()] == [again]
     assert statuses(one, again) == ["complete", "complete"]
+    assert one.put("/chats/b/send", json={"text": ""}).status_code == 400
+
+    for number, action in enumerate(["stop", "stop", "delete"], 3):  # Before the first word.
+        server.add(Reply.text("Hm.").stall(events=1))
+        with ThreadPoolExecutor() as threads:
+            sending = threads.submit(one.put, "/chats/b/send", json={"text": "Boots?"})
+            wait_for(lambda number=number: server.requests[number:])
+            two.put(f"/chats/b/{action}")
+            assert sending.result().status_code == 200
+        assert server.requests[number].abandoned.wait(30)
 
 
 @pytest.mark.slow
