@@ -10,8 +10,15 @@ from contextlib import ExitStack, nullcontext, suppress
 
 import pytest
 
-from accumulator.history import ConversationMoved, History, check_history
+from accumulator.history import (
+    ConversationMoved,
+    DamagedStore,
+    History,
+    HistoryError,
+    check_history,
+)
 from accumulator.history.store import keeper
+from accumulator.history.store.database import Transaction
 from accumulator.history.store.drafts import SILENCE_SECONDS
 from tests.history.support import (
     also_behind_pgbouncer,
@@ -209,3 +216,57 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_store_whole(tmp_path):
     with History(location) as history:
         assert said(history) == [user("x" * 20_000)] * stored + [user("There is room again.")]
     assert sql(location, "PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_lease_that_a_failover_brings_back_does_not_stay(
+    history, location, quick_saves, monkeypatch
+):
+    monkeypatch.setattr(keeper, "RENEWAL_SECONDS", 0.01)
+    history.append("trip", user("Set the mode."))
+    with history.recording("other") as other:  # So its writer is at work, and plainly alive.
+        other.feed(sse(EVENTS))
+        [(writer,)] = sql(location, "SELECT writer FROM accumulator_leases")
+        row = f"SELECT id, 1, {writer}, 1, 1 FROM accumulator_branches WHERE name = 'trip'"
+        sql(location, f"INSERT INTO accumulator_leases {row}")
+        wait_for(lambda: sql(location, "SELECT id FROM accumulator_leases WHERE writer = 0"))
+        assert list(history.follow("trip")) == []
+        assert wait_for(lambda: history.running("other"))
+
+
+def leave_drafts(location, *names):
+    """As a worker does that dies with these replies running."""
+    with suppress(HistoryError), ExitStack() as stack:
+        history = History(location)
+        for name in names:
+            history.append(name, user("Set the mode."))
+            stack.enter_context(history.recording(name)).feed(sse(EVENTS))
+        history.close()
+
+
+def test_what_dead_writers_left_costs_a_page_no_more_queries(history, location, monkeypatch):
+    def counted(transaction, statement, **values):
+        queries.append(statement)
+        return run(transaction, statement, **values)
+
+    def cost(prefix):
+        queries.clear()
+        assert history.conversations(prefix=prefix, newest_first=True, limit=1)[0].name == "ann/a"
+        return len(queries)
+
+    leave_drafts(location, *(f"bob/{number}" for number in range(20)))
+    history.append("ann/a", user("Hello"))
+    queries, run = [], Transaction.run
+    monkeypatch.setattr(Transaction, "run", counted)
+    assert cost("ann/") == cost("") == 2
+    assert {one.length for one in history.conversations(prefix="bob/")} == {2}
+
+
+def test_a_damaged_draft_stops_only_its_conversation(history, location):
+    leave_drafts(location, "trip")
+    sql(location, "UPDATE accumulator_drafts SET checksum = 1 WHERE part = 1")
+    history.append("other", user("Hello"))
+    assert [one.name for one in history.conversations()] == ["other", "trip"]
+    with pytest.raises(DamagedStore, match="'trip': part 1"):
+        history.record("trip", EVENTS)
+    assert not history._keeper.leases  # Or else it would try again each second, for ever.
+    assert history.delete("trip")

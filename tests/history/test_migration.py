@@ -12,11 +12,13 @@ import tempfile
 from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 
 from accumulator.history import DamagedStore, History, HistoryError, export_lines, import_lines
 from tests.history.support import also_behind_pgbouncer, connect, running, sql, user
+from tests.support import sse, start
 
 writers = pytest.importorskip("tests.history.writers", reason="needs POSIX processes")
 
@@ -68,6 +70,22 @@ def test_old_forks_come_to_share_their_turns(location, exported, tmp_path, way):
         history.delete("ann/again")
         assert history.begin_call("ann/early", "toolu_01Forecast")
         assert history.messages("ann/trip") == MESSAGES["ann/trip"]
+
+
+def test_drafts_that_began_in_one_millisecond_keep_their_order(location, exported):
+    def add_draft(name, parts):
+        marks = ", ".join(["%s" if "://" in location else "?"] * 7)
+        columns = "conversation, draft, writer, part, checksum, compressed, data"
+        for part, data in enumerate(parts):
+            row = "rivals", name, 1, part, crc32(data), False, data
+            connection.execute(f"INSERT INTO accumulator_drafts ({columns}) VALUES ({marks})", row)
+
+    header = {"created_at": "2027-01-01T00:00:00.000Z", "prefix": None, "expect": None}
+    with closing(connect(location)) as connection:
+        for name in "abcdefgh":
+            add_draft(name, [json.dumps(header | {"options": {}}).encode(), sse([start(id=name)])])
+    with History(location) as history:
+        assert [turn.message["id"] for turn in history.turns("rivals")] == list("abcdefgh")
 
 
 def test_damage_stays_where_it_was(location, exported):

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from itertools import count
 
 import pytest
 
@@ -107,3 +108,17 @@ def test_a_write_whose_commit_goes_unanswered_is_stored_once(history, location, 
     assert commits.count("lost") >= 5
     assert said(history) == said(history, "copy") == [ASK, ASK, ASK, accumulate(EVENTS)]
     assert sql(location, "SELECT * FROM accumulator_leases") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_a_failure_of_the_driver_is_not_tried_again_for_ever(history):
+    import psycopg
+
+    def work(_):
+        assert next(tries) < 10
+        raise psycopg.OperationalError("sending query failed: out of memory")
+
+    tries = count()
+    with pytest.raises(HistoryError, match="out of memory"):
+        history._database.write(work)

@@ -197,6 +197,8 @@ class Database(ABC):
                     break
                 except self.driver_error as error:
                     obstacle, failure = self.obstacle(error), self.explain(error)
+                    if obstacle == "unreachable":  # Even if it seems sound, or this might not end.
+                        slot.empty()
             waited = time.monotonic() - began
             if obstacle == "unreachable":
                 if transaction.is_committing and slots is self._writers and not is_in_doubt:

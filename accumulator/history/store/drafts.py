@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import BigInteger, bindparam, cast, delete, extract, func, select
+from sqlalchemy import BigInteger, bindparam, cast, delete, extract, func, select, update
 
 from accumulator.fold.values import parse_plain_json
 from accumulator.history.errors import DamagedStore
@@ -27,14 +27,21 @@ from accumulator.history.turn import Turn
 
 SILENCE_SECONDS = 20  # After this, a writer whose lock file cannot be seen counts as dead.
 CLOCK = cast(extract("epoch", func.current_timestamp()), BigInteger)  # Hosts' clocks may differ.
+# A lease that is given up is found as a dead writer's is.
+GIVE_UP = update(leases).where(leases.c.id == bindparam("key")).values(writer=0, renewed_at=0)
 
 _WORTH_COMPRESSING = 64 * 1024
 
 _LEASES = select(*leases.c["id", "writer", "renewed_at", "draft"], CLOCK)
-_OF_BRANCH = _LEASES.where(leases.c.branch == bindparam("branch"))
+_OF_BRANCH = _LEASES.where(leases.c.branch == bindparam("branch")).order_by(leases.c.id)
 _OF_WRITER = select(func.count()).where(leases.c.writer == bindparam("writer"))
-_NAMES = select(branches.c.name).where(branches.c.id == bindparam("branch"))
-_ALL = _LEASES.add_columns(leases.c.branch)
+_NAME, _UPDATED_AT = (  # For a join, PostgreSQL might read every branch.
+    select(column).where(branches.c.id == leases.c.branch).scalar_subquery()
+    for column in branches.c["name", "updated_at"]
+)
+_BY_PREFIX = _LEASES.add_columns(_NAME, _UPDATED_AT).where(
+    func.substr(_NAME, 1, bindparam("size")) == bindparam("prefix")
+)
 _END = delete(leases).where(leases.c.branch == bindparam("branch"), leases.c.id == bindparam("id"))
 _END_IF_SILENT = _END.where(leases.c.renewed_at == bindparam("renewed_at"))
 _PARTS = (
@@ -103,10 +110,12 @@ def _judged(transaction: Transaction, rows: list[Row], own: int = 0) -> list[Lea
     database, found = transaction.database, []
     others = {writer for lease, writer, *_ in rows if lease != own}
     locks = {writer: _holds_lock(database, writer) for writer in others}
+    uptime = 0.0
     for lease, writer, renewed_at, draft, clock, *_ in rows:
         if (is_live := lease == own or locks[writer]) is None:
             is_live = clock - renewed_at <= SILENCE_SECONDS or (
-                renewed_at > 0 and database.uptime(transaction) <= SILENCE_SECONDS
+                renewed_at > 0
+                and (uptime := uptime or database.uptime(transaction)) <= SILENCE_SECONDS
             )
         found.append(LeaseRow(lease, writer, renewed_at, draft, is_live))
     return found
@@ -199,9 +208,8 @@ def part_row(draft: int, part: int, data: bytes) -> Row:
     return draft, part, zlib.crc32(data), is_large, data
 
 
-def with_dead_writers(transaction: Transaction) -> set[str]:
-    """The conversations that may have orphans."""
-    rows = transaction.rows(_ALL)
+def with_dead_writers(transaction: Transaction, prefix: str = "") -> dict[str, str | None]:
+    """The conversations that may have orphans: each name that begins so, and its `updated_at`."""
+    rows = transaction.rows(_BY_PREFIX, prefix=prefix, size=len(prefix))
     judged = zip(rows, _judged(transaction, rows), strict=True)
-    ids = {row[-1] for row, lease in judged if not lease.is_live}
-    return {name for one in ids if (name := transaction.value(_NAMES, branch=one))}
+    return {name: when for (*_, name, when), lease in judged if not lease.is_live}

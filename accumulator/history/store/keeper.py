@@ -24,7 +24,7 @@ from accumulator.history.store.database import (
     Transaction,
     no_fork,
 )
-from accumulator.history.store.drafts import CLOCK, LockFile
+from accumulator.history.store.drafts import CLOCK, GIVE_UP, LockFile
 from accumulator.history.store.tables import drafts, leases
 
 if TYPE_CHECKING:
@@ -34,9 +34,7 @@ INTERVAL_SECONDS = 0.2
 RENEWAL_SECONDS = 4
 _RETRY_SECONDS = 1
 
-_IS_OURS = leases.c.writer == bindparam("ours")
-_RENEW = update(leases).where(_IS_OURS).values(renewed_at=CLOCK)
-_GIVE_UP = update(leases).where(_IS_OURS).values(renewed_at=0)
+_RENEW = update(leases).where(leases.c.writer == bindparam("ours")).values(renewed_at=CLOCK)
 
 log = logging.getLogger("accumulator.history")
 
@@ -44,8 +42,8 @@ log = logging.getLogger("accumulator.history")
 class Keeper:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._wanted = text(  # As one row: after each, this thread must wait behind a busy fold.
-            f"SELECT {database.concatenation}(CAST(draft AS TEXT), ' ') FROM {leases.name}"
+        self._stored = text(  # As one row: after each, this thread must wait behind a busy fold.
+            f"SELECT {database.concatenation}(id || ' ' || draft, ' ') FROM {leases.name}"
             " WHERE writer = :ours"
         )
         self._begin()
@@ -113,9 +111,13 @@ class Keeper:
 
     def _save(self, patience: Patience, *, is_last: bool = False) -> None:
         def save(transaction: Transaction) -> set[int]:
-            # This locks our leases, so that none ends before its parts are in.
-            transaction.run(_GIVE_UP if is_last else _RENEW, ours=writer)
-            wanted = set(map(int, (transaction.value(self._wanted, ours=writer) or "").split()))
+            transaction.run(_RENEW, ours=writer)  # So also none ends before its parts are in.
+            numbers = [*map(int, (transaction.value(self._stored, ours=writer) or "").split())]
+            stored, wanted = set(numbers[::2]), set(numbers[1::2])
+            # A lease that has ended is still there if a failover has undone its last commit.
+            held = set() if is_last else {lease.id for lease in self.leases.copy()}
+            for lease in stored - held:
+                transaction.run(GIVE_UP, key=lease)
             # A row is there already if only the answer to the last commit was lost.
             transaction.insert(drafts, [row for row in rows if row[0] in wanted], if_new=True)
             return wanted

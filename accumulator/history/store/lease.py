@@ -29,7 +29,7 @@ from accumulator.history.store.database import (
     Transaction,
     is_inside_transaction,
 )
-from accumulator.history.store.drafts import CLOCK, Drafts, part_row
+from accumulator.history.store.drafts import CLOCK, GIVE_UP, Drafts, part_row
 from accumulator.history.store.keeper import Keeper, log
 from accumulator.history.store.tables import leases, new_id
 from accumulator.history.turn import Turn, checked_name, now
@@ -38,9 +38,11 @@ T = TypeVar("T")
 
 _KEYS = ("branch", "id", "writer", "draft")
 _TAKE = leases.insert().values({key: bindparam(key) for key in _KEYS} | {"renewed_at": CLOCK})
-_CHANGE = update(leases).where(leases.c.branch == bindparam("of"), leases.c.id == bindparam("key"))
-_NEXT_DRAFT = _CHANGE.values(draft=bindparam("draft"))
-_ABANDON = _CHANGE.values(writer=0, renewed_at=0)
+_NEXT_DRAFT = (
+    update(leases)
+    .where(leases.c.branch == bindparam("of"), leases.c.id == bindparam("key"))
+    .values(draft=bindparam("draft"))
+)
 
 
 class Occupied(HistoryError):
@@ -101,7 +103,7 @@ class Lease:
         self.draft: Draft | None = None
         self.is_ending = self._is_deferred = self._leaves_draft = False
         self._keeper, self._may_create, self._hands_back = keeper, may_create, hands_back
-        self._id, self._draft_id = new_id(), new_id()
+        self.id, self._draft_id = new_id(), new_id()
         self._writer = self._branch = 0
         self._kept: _Kept | None = None
         self._outcome: Turn | ConversationMoved | None = None  # Of the turn that was last kept.
@@ -117,8 +119,9 @@ class Lease:
             self._writer = self._keeper.enrol(self)
             try:
                 return self._write(work, patience, alone=alone)
-            except (Occupied, ConversationMoved):
-                self._keeper.leases.discard(self)
+            except HistoryError as error:
+                if type(error) is not HistoryError:  # A refusal, so there is no row to remove.
+                    self._keeper.leases.discard(self)
                 raise
 
     def write(self, work: Callable[[Branch], T]) -> T:
@@ -244,24 +247,24 @@ class Lease:
             branch = Branch(transaction, self.conversation, lock=True)
             self.check(branch.id)
             branch.create()
-            drafts = Drafts(branch, own=self._id)
+            drafts = Drafts(branch, own=self.id)
             drafts.adopt_orphans()
-            own = next((lease for lease in drafts.live if lease.id == self._id), None)
+            own = next((lease for lease in drafts.live if lease.id == self.id), None)
             if alone and len(drafts.live) > bool(own):
                 raise Occupied(f"another call is at work on {self.conversation!r}")
             outcome, draft = work(branch), self._draft_id
-            if is_last and self._leaves_draft:  # It is then found as a dead writer's is.
-                transaction.run(_ABANDON, of=branch.id, key=self._id)
+            if is_last and self._leaves_draft:
+                transaction.run(GIVE_UP, key=self.id)
             elif is_last:
                 if own:
                     drafts.end(own)
                 if not (branch.exists or drafts.live):
                     branch.delete()
             elif own is None:  # It is new, or we were silent for so long that another ended it.
-                row = {"branch": branch.id, "id": self._id, "writer": self._writer, "draft": draft}
+                row = {"branch": branch.id, "id": self.id, "writer": self._writer, "draft": draft}
                 transaction.run(_TAKE, **row)
             elif own.draft != draft:
-                transaction.run(_NEXT_DRAFT, of=branch.id, key=self._id, draft=draft)
+                transaction.run(_NEXT_DRAFT, of=branch.id, key=self.id, draft=draft)
                 drafts.delete_parts(own.draft)
             return branch.id, outcome
 

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import Select, bindparam, select, tuple_
 
 from accumulator.fold.shapes import JSONObject
+from accumulator.history.errors import DamagedStore
 from accumulator.history.store import rows
 from accumulator.history.store.branch import Branch, folder_of
 from accumulator.history.store.database import Transaction
 from accumulator.history.store.drafts import Drafts, with_dead_writers
 from accumulator.history.store.tables import METADATA, annotations, branches
-from accumulator.history.turn import MAX_NAME_LENGTH
+from accumulator.history.turn import MAX_NAME_LENGTH, Turn
 from accumulator.history.usage import UsageByModel, add_counters, add_usage
 
 _NO_LIMIT = 2**31 - 1
@@ -50,17 +51,22 @@ def summaries(
         owner = f"{transaction.database.name}, conversation {name!r}"
         metadata = {} if data is None else rows.from_annotation_row(METADATA, checksum, data, owner)
         found[name] = Summary(name, length, when, metadata)
-    for name in with_dead_writers(transaction):  # What they left counts as turns.
-        if not name.startswith(prefix):
-            continue
-        branch = Branch(transaction, name)
-        if name in found:
-            found[name] = found[name]._replace(length=branch.length + len(Drafts(branch).orphans()))
-        elif not branch.exists and (orphans := Drafts(branch).orphans()):
+    # What dead writers left counts as turns, and may be all that a conversation has.
+    for name, when in with_dead_writers(transaction, prefix).items():
+        if summary := found.get(name):
+            found[name] = summary._replace(length=summary.length + len(_orphans(transaction, name)))
+        elif when is None and (orphans := _orphans(transaction, name)):
             new = Summary(name, len(orphans), orphans[-1].created_at, {})
             if not after or (place(new) < place(after) if newest_first else name > after.name):
                 found[name] = new
     return sorted(found.values(), key=place, reverse=newest_first)[:limit]
+
+
+def _orphans(transaction: Transaction, name: str) -> list[Turn]:
+    try:
+        return Drafts(Branch(transaction, name)).orphans()
+    except DamagedStore:  # Like a damaged turn, it is named when its conversation is read.
+        return []
 
 
 @cache

@@ -62,9 +62,10 @@ def _copy_turns(branch: Branch, found: list[Row], length: int, copies: Copies) -
 
 def _copy_drafts(branch: Branch, found: list[Row]) -> None:
     """Each gets a lease that has run out: its writer cannot finish in a newer format."""
-    for _, group in groupby(found, key=lambda row: row[0]):
+    first_id = new_id()  # In order, for drafts that began in the same millisecond.
+    for lease, (_, group) in enumerate(groupby(found, key=lambda row: row[0]), first_id):
         parts, draft = list(group), new_id()
         if parts[0][1] == 0:  # Or else its beginning became a turn while its writer was cut off.
-            branch.transaction.insert(leases, [(branch.id, new_id(), new_id(), 0, draft)])
+            branch.transaction.insert(leases, [(branch.id, lease, 0, 0, draft)])
             moved = [(draft, part, crc, bool(packed), data) for _, part, crc, packed, data in parts]
             branch.transaction.insert(drafts, moved)
