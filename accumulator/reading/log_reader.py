@@ -11,6 +11,7 @@ from accumulator.captures.claude_code import LoggedReply
 from accumulator.fold.effects import Effect
 from accumulator.fold.errors import IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.grammar import kind_of
+from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Message
 from accumulator.reading.reader import Reader
 from accumulator.sources import End, Source, read
@@ -26,7 +27,7 @@ class Outcome(msgspec.Struct, gc=False):
     number: int  # From 1; or 0, for a fault outside any message.
     message: Message
     fault: StreamError | None = None
-    invalid_inputs: dict[int, str] = {}
+    accumulator: MessageAccumulator | None = None  # Of a stream that is whole.
     origin: SavedResponse | LoggedReply | None = None  # Where it is of a capture.
 
 
@@ -122,7 +123,7 @@ class LogReader(Reader):
         message: Any = accumulator.snapshot()
         if fault:
             fault.partial, fault.event_number = message, 0
-        return Outcome(self.count, message, fault, {}, reply)
+        return Outcome(self.count, message, fault, None, reply)
 
     def _take_reply(self, reply: LoggedReply) -> None:
         """One that came as events, or only a fault."""
@@ -187,7 +188,7 @@ class LogReader(Reader):
             self.on_effects(effects)
             self._take_deviations()
         message: Any = accumulator.snapshot()
-        self._ready.append(Outcome(self.count, message, None, accumulator.invalid_inputs))
+        self._ready.append(Outcome(self.count, message, None, accumulator))
         self._is_in_message = False
 
     def _take_deviations(self) -> None:
@@ -238,4 +239,4 @@ def outcome_of(saved: SavedResponse, reader: Reader) -> Outcome:
         message = reader.read([saved])
     except StreamError as error:
         return Outcome(saved.number, cast(Message, error.partial), error, origin=saved)
-    return Outcome(saved.number, message, None, reader.accumulator.invalid_inputs, saved)
+    return Outcome(saved.number, message, None, reader.accumulator, saved)

@@ -26,7 +26,7 @@ from tests.captures.support import (
     user,
     words,
 )
-from tests.support import error, invoke, message, start, text
+from tests.support import call, end, error, invoke, message, sse, start, text
 
 LOGS = [row for row in ROWS if "results" in row]
 
@@ -290,6 +290,11 @@ def test_the_exchanges_of_a_cassette_are_joined_into_conversations(history):
     assert gist(history.messages("c")) == ["Hello", "t", "of t", "Done"]
     assert [turn.discarded for turn in history.turns("c")] == [False, False, False, True, False]
     assert stored(history, "c/2") == ["Name it", "Title"]
+
+
+def test_a_call_that_never_stopped_is_not_stored_as_whole(history):
+    imported(cassette(interaction(sse([start(), *call(0, "{}")[:-1], *end()]).decode())))
+    assert history.turns("c")[-1].invalid_inputs == {0: "{}"}
 
 
 def test_message_picks_one_exchange_with_its_request(history):

@@ -13,6 +13,7 @@ from accumulator.captures import SavedResponse
 from accumulator.captures.session import Said, Session
 from accumulator.cli.choosing import without_secrets
 from accumulator.fold.errors import StreamError
+from accumulator.history.position import finished_turn
 from accumulator.history.recording import interrupted_turn
 from accumulator.history.sending.prefix import fingerprint_of_request
 from accumulator.history.turn import Turn, as_turn, as_turns
@@ -31,7 +32,9 @@ class Captured(NamedTuple):
 def reply_turn(outcome: Outcome) -> Turn:
     if outcome.fault:
         return interrupted_turn(outcome.fault)
-    return Turn(dict(outcome.message), "complete", invalid_inputs=outcome.invalid_inputs)
+    if outcome.accumulator and outcome.message.get("stop_reason"):
+        return finished_turn(outcome.accumulator)
+    return Turn(dict(outcome.message), "complete")
 
 
 # Claude Code.
