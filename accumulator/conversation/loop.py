@@ -118,7 +118,8 @@ class Loop:
             self._lease.end()  # Now, since the caller may never come back after `done`.
         at = Position((yield Write(self._lease.flush)), [])
         self._turns.append(at.reply)
-        _log_oddities(head, at)
+        if not failure:
+            _log_oddities(head, at)
         if self._is_shown:  # With a body of its own: a display cannot change the calls that run.
             yield Show(DoneChunk(recording.finish()))
         if failure:
@@ -192,7 +193,7 @@ def _add_result(result: JSONObject, expect: int, branch: Branch) -> list[Turn]:
 
 def _log_oddities(head: JSONObject, at: Position) -> None:
     if at.calls and at.stop_reason == "end_turn":
-        log.warning("the reply has calls, though it ended in end_turn: those that are whole run")
+        log.warning("the reply has calls, though it ended in end_turn: they are whole, so they run")
     elif at.pending_calls and at.stop_reason not in _CALLS_ARE_ANSWERED:
         log.warning("the reply has calls, but it ended in %s, so none runs", at.stop_reason)
     elif is_stalled(at.reply):

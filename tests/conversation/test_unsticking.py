@@ -119,11 +119,12 @@ def test_a_refusal_of_the_count_is_noted_too(sync_world):
 
     sync_world.server.count_tokens = count
     chat = sync_world.chat(YES, token_budget=9)
-    for _ in range(2):
-        with pytest.raises(anthropic.BadRequestError):
-            chat.send([IMAGE])
-        assert all(turn.omitted for turn in sync_world.turns())
-        sync_world.history.append("trip", user(IMAGE)) if not sync_world.turns() else None
+    with pytest.raises(anthropic.BadRequestError):
+        chat.send([IMAGE])
+    assert sync_world.turns() == []
+    sync_world.history.append("trip", user(IMAGE))
+    with pytest.raises(anthropic.BadRequestError):
+        chat.resume()
     assert chat.resume()["content"] == [says("Yes.")]
 
 
@@ -285,3 +286,18 @@ def test_only_what_count_tokens_takes_is_counted(world):
     assert not any(word in str(count) for word in ("pond.invalid", "signature"))
     assert (len(create["tools"]), create["messages"][0]["content"]) == (5, [linked, IMAGE])
     assert create["messages"][1]["content"][0] == thought()
+
+
+@pytest.mark.parametrize("tools", [[], [SEARCH]])
+def test_a_linked_image_in_a_result_and_a_change_of_a_server_tool_are_not_counted(
+    sync_world, tools
+):
+    linked = {"type": "image", "source": {"type": "file", "file_id": "file_1"}}
+    answer = {"type": "tool_result", "tool_use_id": "toolu_1", "content": [says("See:"), linked]}
+    sync_world.history.extend("trip", [user("Hello"), reply(use()), user(answer)])
+    if tools:
+        removal = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "web_search"}}
+        sync_world.history.append("trip", {"role": "system", "content": [removal]})
+    sync_world.chat(YES, tools=tools, token_budget=999).resume()
+    count, create = (str(request.body) for request in sync_world.server.requests)
+    assert ("See:" in count, "file_1" in count, "file_1" in create) == (True, False, True)

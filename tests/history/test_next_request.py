@@ -176,6 +176,7 @@ INVALID = "Invalid `signature` in `thinking` block"
         (Refusal("Could not process image"), NEW_IMAGES),
         (Refusal("Could not process PDF"), [OLD_PDF]),
         (Refusal("Unable to download the file."), [OLD_LINK]),
+        (Refusal("Only HTTPS URLs are supported."), [OLD_LINK]),
         (Refusal("No such thing: file_1.", 404), [OLD_PDF]),
         (Refusal("Gone", 404, error_code="file_expired"), [OLD_PDF]),
         (Refusal(f"messages.2.content.2: {INVALID}"), THINKING),

@@ -51,6 +51,7 @@ attachments = st.sampled_from(
         image(label="image/gif"),
         image(data="AA=="),
         {"type": "document", "source": TEXT_SOURCE},
+        {"type": "document", "source": TEXT_SOURCE, "citations": {"enabled": True}},
         {"type": "document", "source": {"type": "content", "content": [IMAGE, words("")]}},
     ]
 )

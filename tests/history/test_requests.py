@@ -171,6 +171,10 @@ def test_an_id_of_another_vendor_may_come_again_in_a_later_turn():
     assert problem.certain
 
 
+def test_a_result_may_be_null_as_the_sdks_runner_sends_it():
+    assert mended(ASK, assistant(use()), user(result(content=None)))[0] == []
+
+
 def test_a_thread_that_the_server_holds_may_go_on_with_results():
     thread = {"type": "continue", "previous_message_id": "msg_1"}
     assert mended(user(result()), thread=thread)[0] == []
@@ -280,6 +284,16 @@ def test_a_citation_needs_its_document():
     document = {"type": "document", "source": {"type": "url", "url": "https://example.com"}}
     assert mended(user(document), cited)[0] == []
     assert mended(ASK, cited)[1]["messages"][1] == assistant(words("A"))
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_citations_are_on_for_all_documents_or_for_none(is_on):
+    document = {"type": "document", "source": {"type": "url", "url": "https://example.com"}}
+    first, other = (document | {"citations": {"enabled": one}} for one in (is_on, not is_on))
+    passage = {"type": "search_result", "source": "a", "title": "A", "content": [words("A")]}
+    places, request = mended(user(first, passage), assistant(use()), user(result(content=[other])))
+    assert places == ["/messages/2/content/0/content/0/citations"]
+    assert request["messages"][::2] == [user(first, passage), user(result(content=[first]))]
 
 
 # Calls made by code.

@@ -24,6 +24,7 @@ _WORDS = [
         (r"invalid `?(signature|data)`? in `?(redacted_)?thinking", THINKING, None),
         (r"thinking`? blocks.* cannot be modified|bound to a different conv", THINKING, None),
         (r"unable to download|media_download_failed|url_fetch_disabled", ATTACHMENTS, "url"),
+        (r"only https urls|url sources are not supported", ATTACHMENTS, "url"),
         (r"file_expired|file not found", ATTACHMENTS, "file"),
         (r"could not process image|\.image\.source|image (exceeds|dimensions)", _IMAGE, None),
         (r"could not process pdf|\.(pdf|document)\.source|pdf (pages|specified)", _DOCUMENT, None),

@@ -167,10 +167,12 @@ class BlockMender:
             self._findings.mend(rules.PLACE, at, f"made an image of a {kind} block", name, kind)
             image = {"type": "image", "source": {"type": "url", "url": url}}
             return self._block(image, block.at, role)
-        self._findings.mend(
-            rules.PLACE, at, f"left out a {kind} block, but not its words", name, kind
+        stand_in = self._stand_in(block, "it could not be sent here", role)
+        detail = (
+            f"put text in place of the {kind} block" if stand_in else f"left out the {kind} block"
         )
-        return self._stand_in(block, "it could not be sent here", role)
+        self._findings.mend(rules.PLACE, at, detail, name, kind)
+        return stand_in
 
     def _stand_in(self, block: Part, reason: str, role: str) -> Part | None:
         """Text in place of a block. What the model had only thought or begun needs none."""

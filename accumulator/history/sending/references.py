@@ -38,6 +38,7 @@ class References:
         self._referred: set[str] = set()
         self._pages: set[str] = set()
         self._titles: dict[str, list[Any]] = {kind: [] for kind in _NUMBERED}
+        self._is_citable: dict[str, bool] = {}  # As the first block of each kind has it.
         for tool in objects(setting.head.get("tools")):
             self._define(tool)
 
@@ -46,6 +47,7 @@ class References:
         twin._tools, twin._servers = self._tools.copy(), self._servers.copy()
         twin._referred, twin._pages = self._referred.copy(), self._pages.copy()
         twin._titles = {kind: titles.copy() for kind, titles in self._titles.items()}
+        twin._is_citable = self._is_citable.copy()
         return twin
 
     def has_tool(self, name: str) -> bool:
@@ -64,6 +66,7 @@ class References:
                     self._mend_citations(block, findings)
             elif kind in _NUMBERED:
                 self._titles[kind].append(block.get("title"))
+                self._follow_the_first(block, findings)
             elif kind == "web_search_tool_result":
                 self._pages.update(str(page.get("url")) for page in objects(block["content"]))
             elif kind == "web_fetch_tool_result":
@@ -117,6 +120,14 @@ class References:
         else:
             block["content"] = kept or [text_part(wording.TOOLS_GONE, block.at)]
         return True
+
+    def _follow_the_first(self, block: Part, findings: Findings) -> None:
+        is_on = bool((block.get("citations") or {}).get("enabled"))
+        if is_on != self._is_citable.setdefault(kind := block["type"], is_on):
+            at = block.place("citations") if "citations" in block else block.at
+            detail = f"turned citations {'off' if is_on else 'on'}, as the first {kind} has them"
+            findings.mend(rules.MIXED_CITATIONS, at, detail, kind)
+            block["citations"] = {"enabled": not is_on}
 
     def _mend_citations(self, block: Part, findings: Findings) -> None:
         kept = []

@@ -95,6 +95,9 @@ REFERENCES_ALONE = Rule(
 TOOL_GONE = Rule("missing_tool", "missing_tool", ERRORS, "the request has no tool named {!r}")
 CITED_PAGE = Rule("stray_citation", "stray_citation", ERRORS, "no search before it found this page")
 CITED_SOURCE = Rule("stray_citation", "stray_citation", INFERRED, "the {} that it cites is gone")
+MIXED_CITATIONS = Rule(
+    "mixed_citations", "relabelled", ERRORS, "citations must be on for each {} block, or for none"
+)
 
 # Thinking. A request does not show the last two, but stored turns do.
 

@@ -58,7 +58,7 @@ BLOCKS = {
     "tool_result": _shape(
         USER,
         {"tool_use_id": STRING},
-        content=(str, list),
+        content=(str, list, NULL),  # The SDK's tool runner sends null for a tool's None.
         is_error=BOOLEAN,
         status=STRING,
         toolset_name=(str, NULL),
