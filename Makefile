@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test test-slow bench equivalence laws fuzz mutate scoreboard lint format lock clean
+.PHONY: demo test test-slow bench equivalence laws interrupts fuzz mutate scoreboard lint format lock clean
 
 demo: $(VENV)/ready
 	@$(BIN)/accumulator fold docs/examples/weather.sse
@@ -23,6 +23,9 @@ equivalence: $(VENV)/ready
 
 laws: $(VENV)/ready
 	LAW_EXAMPLES=2000 $(BIN)/pytest -q -n auto tests/laws
+
+interrupts: $(VENV)/ready
+	CTRL_CS=2000 $(BIN)/pytest -q tests/history/test_durability.py -k ctrl_c
 
 fuzz mutate: $(VENV)/ready
 	$(UV) pip install -q --python $(BIN)/python --group $@

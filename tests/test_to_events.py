@@ -7,8 +7,8 @@ from itertools import groupby
 import pytest
 
 from accumulator import MessageAccumulator, accumulate
-from accumulator.to_events import to_events
 from accumulator.wire import Decoder, to_sse
+from accumulator.wire.to_events import to_events
 from tests.support import (
     RECORDINGS,
     WEATHER,

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from accumulator.captures import SavedResponse
 from accumulator.cli.common import Failure, read_bytes, stream_failure
 from accumulator.fold.errors import FailedStream, InvalidStream, StreamError
-from accumulator.live.terminal import one_line
 from accumulator.reading.log_reader import outcome_of
 from accumulator.reading.reader import Reader
 from accumulator.reading.separator import Separator
 from accumulator.sources import Source
+from accumulator.wire.display import one_line
 
 Limits = Mapping[str, Any]
 

@@ -1,8 +1,10 @@
 """What the subcommands share: their input, their output and their exit codes."""
 
 import re
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -10,8 +12,8 @@ import click
 
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream, StreamError
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES
-from accumulator.live.terminal import json_text, printable
 from accumulator.wire import MAX_EVENT_BYTES
+from accumulator.wire.display import json_text, printable
 from accumulator.wire.document import parse_document
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -117,3 +119,13 @@ def limit_options(command: F) -> F:
         )
         command = option(command)
     return command
+
+
+@contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Let `kill` unwind the stack, as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -12,9 +12,9 @@ import click
 from accumulator.fold.effects import ValuePath
 from accumulator.fold.shapes import Message
 from accumulator.live import Chunk, LiveReader, ToolCallPreviewChunk, printable
-from accumulator.live.terminal import one_line, path_text
 from accumulator.reading.reader import Reader
 from accumulator.sources import Source, read_all
+from accumulator.wire.display import one_line, path_text
 
 _INDENT = "  "
 

@@ -4,8 +4,8 @@ import click
 
 from accumulator.cli.common import Failure, read_json, say
 from accumulator.fold.values import encode_json
-from accumulator.to_events import FRAGMENT_SIZE, to_events
 from accumulator.wire import to_sse
+from accumulator.wire.to_events import FRAGMENT_SIZE, to_events
 
 
 @click.command("split")

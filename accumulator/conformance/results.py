@@ -19,7 +19,7 @@ from accumulator.conformance.waivers import (
     is_users_data,
 )
 from accumulator.equivalence.difference import ABSENT, Difference, Path
-from accumulator.pointers import to_pointer
+from accumulator.wire.display import to_pointer
 
 # The statuses, with the answers that lose no data counted apart from the other wrong ones.
 Outcome = Literal["pass", "nulls", "defaults", "wrong", "crash", "skip"]

@@ -11,9 +11,10 @@ from anthropic.types.beta import BetaToolUseBlock
 from accumulator.conversation.actions import Actions, Call
 from accumulator.conversation.content import result_content
 from accumulator.fold.shapes import JSONObject
+from accumulator.fold.tool_input import invalid_input
 from accumulator.history import missing_result
 from accumulator.history.position import Position
-from accumulator.tool_results import invalid_input, tool_result
+from accumulator.live.tool_results import tool_result
 
 log = logging.getLogger("accumulator.conversation")
 

@@ -7,7 +7,7 @@ from operator import eq
 from typing import Any, Literal, NamedTuple
 from unicodedata import category, normalize
 
-from accumulator.pointers import to_pointer
+from accumulator.wire.display import to_pointer
 
 Path = tuple[str | int, ...]
 

@@ -7,7 +7,7 @@ from typing import Any
 from accumulator.equivalence.comparison import Comparison
 from accumulator.equivalence.difference import Difference
 from accumulator.equivalence.harness import ServerError
-from accumulator.live.terminal import one_line
+from accumulator.wire.display import one_line
 
 Results = Mapping[str, Comparison | ServerError]
 

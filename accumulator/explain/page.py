@@ -13,7 +13,7 @@ import msgspec
 from accumulator.explain.record import Edit, Step, Trace
 from accumulator.explain.sentences import RULES, SENTENCES
 from accumulator.fold.values import encode_json
-from accumulator.live.terminal import json_text
+from accumulator.wire.display import json_text
 
 _SCRIPTS = "values.js", "json_view.js", "timeline.js", "menus.js", "page.js"
 
@@ -24,6 +24,7 @@ def page(trace: Trace, title: str) -> str:
     steps = [_step(step, keys) for step in trace.steps]
     data = {
         "title": title,
+        "ending": trace.ending,
         "rules": RULES,
         "sentences": SENTENCES,
         "printed": None if trace.message is None else json_text(trace.message) + "\n",

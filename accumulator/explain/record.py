@@ -58,4 +58,4 @@ class Trace(msgspec.Struct):
 
     @property
     def ending(self) -> str:
-        return self.steps[-1].rule
+        return self.steps[-1].rule if self.error else "complete"

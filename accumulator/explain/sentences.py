@@ -61,6 +61,7 @@ SENTENCES: dict[str, tuple[int | None, str]] = {
     "unknown_event": (7, "An unknown event is skipped, so that the API can add new ones."),
     "skipped": (None, "This event tells nothing new about the message, so it is skipped."),
     "complete": (None, "A stop reason came, so this is the body that an unstreamed call returns."),
+    "logged": (None, "This reply was logged without a stop reason. None is made up."),
     "incomplete": (
         None,
         "The input ended before the message did. What arrived is a snapshot, not a response.",

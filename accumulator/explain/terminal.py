@@ -11,7 +11,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 from accumulator.explain.record import BUFFER_PATH, Edit, Step, Trace
 from accumulator.explain.sentences import SENTENCES
-from accumulator.live.terminal import one_line, path_text
+from accumulator.wire.display import one_line, path_text
 
 _NAME_WIDTH = 26
 _NARROW = 76  # Below this, what changed goes under its event.
@@ -75,7 +75,7 @@ class _Report:
             for line in self._wrapped(f"{mark} {found.code}: {found.detail}{place}"):
                 yield style(line, fg=colour, bold=True)
             yield from (style(line, fg=colour) for line in self._wrapped(found.advice))
-        if last.rule == "complete":
+        if last.rule in ("complete", "logged"):
             yield style("✓ complete", fg="green", bold=True)
         if last.rule not in self._rules_told:
             self._rules_told.add(last.rule)

@@ -10,6 +10,7 @@ from accumulator.explain.wire_text import add_wire_text
 from accumulator.fold.effects import Added, Closed, Cut, Effect, Opened, Set, Withdrawn
 from accumulator.fold.errors import InvalidStream, StreamError
 from accumulator.fold.grammar import CALL_TYPES, DELTA_TARGETS, EVENT_TYPES
+from accumulator.fold.shapes import Message
 from accumulator.live.preview import PreviewParser
 from accumulator.reading.check import Finding, finding
 from accumulator.reading.notices import Notices
@@ -53,16 +54,17 @@ class _Tracer:
                 self._record(step, effects)
                 step.rule = self._rule(step, effects)
             self._notices.look(effects := reader.close(), is_end_of_input=True)
-            self._record(Step(None, None, END, None, "complete"), effects)
+            message: Message | None = reader.finish()
+            rule = "complete" if message and message.get("stop_reason") else "logged"
+            self._record(Step(None, None, END, None, rule), effects)
         except StreamError as failure:
-            error = failure
+            message, error = failure.partial, failure
             self._record_fault(failure)
         for span in self._spans:
             span.last = len(self._steps) - 1 if span.status == "open" else span.last
         for notice in self._notices.finish():
             self._steps[notice.event_number - 1].findings.insert(0, finding(notice))
         add_wire_text(self._steps, b"".join(data), reader.decoder.format)
-        message = error.partial if error else reader.accumulator.snapshot()
         return Trace(self._steps, self._spans, message, error)
 
     def _step_of_event(self) -> Step:

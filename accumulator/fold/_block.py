@@ -124,7 +124,8 @@ class Block:
     def text(self, field: str) -> str:
         """All the pieces of a field so far."""
         pieces = self.pieces[field]
-        pieces[:] = ["".join(pieces)]  # So that they are joined only once.
+        if len(pieces) > 1:
+            pieces[:] = ["".join(pieces)]  # So that they are joined only once.
         return pieces[0]
 
     def so_far(self) -> JSONObject:

@@ -38,3 +38,10 @@ def whole_members(raw: str, max_depth: int) -> JSONObject:
             separator = _COMMA.match(raw, end)
     checked: JSONObject = checked_copy(members, max_depth)
     return checked
+
+
+def invalid_input(call: JSONObject) -> str | None:
+    """The raw text, if the fold found this call's input unfinished or no JSON object."""
+    value = call.get("input")
+    raw = value.get("INVALID_JSON") if isinstance(value, dict) and len(value) == 1 else None
+    return raw if isinstance(raw, str) else None

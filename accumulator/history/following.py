@@ -27,7 +27,7 @@ from accumulator.live import (
     ToolCallErrorChunk,
     WithdrawnChunk,
 )
-from accumulator.tool_results import invalid_input_result
+from accumulator.live.tool_results import invalid_input_result
 
 POLL_SECONDS = 0.05
 

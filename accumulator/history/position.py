@@ -8,12 +8,12 @@ from functools import cached_property
 from accumulator.fold.grammar import CUTTING_STOP_REASONS, DISCARDING_STOP_REASONS
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import JSONObject
+from accumulator.fold.tool_input import invalid_input
 from accumulator.fold.values import encode_json
 from accumulator.history.sending.replay import client_calls
 from accumulator.history.sending.schema import lacks_its_summary
 from accumulator.history.sending.wording import quote
 from accumulator.history.turn import Turn
-from accumulator.tool_results import invalid_input
 
 _RUN_NOTHING = (*CUTTING_STOP_REASONS, *DISCARDING_STOP_REASONS, "server_timeout")
 _NO_STOP = ("missing_block_stop", "index_reused")

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from accumulator.fold.errors import StreamError
 from accumulator.fold.shapes import JSONObject
+from accumulator.fold.tool_input import invalid_input
 from accumulator.fold.values import MAX_DEPTH, MAX_MESSAGE_BYTES, encode_json, parse_json
 from accumulator.history.position import finished_turn
 from accumulator.history.sending.prefix import UNKNOWN, fingerprint_of_request
 from accumulator.history.sending.replay import has_thinking
 from accumulator.history.turn import Fingerprint, Turn, now, plain
 from accumulator.reading.reader import Reader
-from accumulator.tool_results import invalid_input
 from accumulator.wire import MAX_EVENT_BYTES
 
 # Gives what the store knows of these messages, or None if they are not its own replay.

@@ -19,11 +19,11 @@ from accumulator.live.chunk_types import (
     WithdrawnChunk,
 )
 from accumulator.live.live_reader import LiveReader
-from accumulator.live.terminal import printable
+from accumulator.live.tool_results import invalid_input_result
 from accumulator.reading.reader import Reader
 from accumulator.sources import AsyncSource, End, Source, read, read_async
-from accumulator.tool_results import invalid_input_result
 from accumulator.wire import MAX_EVENT_BYTES
+from accumulator.wire.display import printable
 
 __all__ = [
     "BlockChunk",

@@ -22,9 +22,9 @@ from accumulator.live.chunk_types import (
     WithdrawnChunk,
 )
 from accumulator.live.preview import PreviewParser
+from accumulator.live.tool_results import invalid_input_result
 from accumulator.reading.reader import Reader
 from accumulator.sources import End
-from accumulator.tool_results import invalid_input_result
 
 _PROSE: dict[str, type[TextChunk | ThinkingChunk]] = {"text": TextChunk, "thinking": ThinkingChunk}
 

@@ -15,9 +15,9 @@ from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
 from accumulator.serve.errors import error_body, error_object, status_of, type_of
 from accumulator.serve.saved import replayable, usual_stop_reason
-from accumulator.to_events import to_events
 from accumulator.wire import to_sse
 from accumulator.wire.base import slices
+from accumulator.wire.to_events import to_events
 
 _EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2,}")
 

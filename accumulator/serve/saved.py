@@ -15,9 +15,9 @@ from accumulator.reading.log_reader import LogReader, Outcome
 from accumulator.reading.reader import Reader
 from accumulator.serve.errors import error_body
 from accumulator.sources import read
-from accumulator.to_events import to_events
 from accumulator.wire import to_sse
 from accumulator.wire.document import parse_document, to_text
+from accumulator.wire.to_events import to_events
 
 _FIRST_FIELD = re.compile(rb"(?<![^\r\n])(?:event|data|id|retry)?:")
 

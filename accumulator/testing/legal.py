@@ -21,7 +21,7 @@ from accumulator.fold.values import MAX_DEPTH
 from accumulator.testing.framing import Stream, cuts, framings
 from accumulator.testing.messages import bodies
 from accumulator.testing.values import counts
-from accumulator.to_events import to_events
+from accumulator.wire.to_events import to_events
 
 Events = list[JSONObject]
 

@@ -37,14 +37,14 @@ _parse_deltas = msgspec.json.Decoder(list[_Delta]).decode
 _PIECE_OF = {field.encode(): attrgetter(f"delta.{field}") for field in _Piece.__struct_fields__}
 
 
-class Run(msgspec.Struct):
+class DeltaRun(msgspec.Struct):
     start: int
     end: int
     events: int
     as_one_event: bytes
 
 
-def runs(chunk: bytes) -> Iterator[Run]:
+def runs(chunk: bytes) -> Iterator[DeltaRun]:
     """The runs in a chunk of server-sent events. One with anything else in it is passed over."""
     at = 0
     while found := _HEAD.search(chunk, at):
@@ -57,7 +57,9 @@ def runs(chunk: bytes) -> Iterator[Run]:
             continue
         _, *tails = chunk[start:end].rsplit(head)  # Twice as fast as `split`.
         if (text := _joined(tails, field=found[found.lastindex or 0])) is not None:
-            yield Run(start + 2, end + 2, len(tails), b"%b%b}}\n\n" % (head[2:], encode_json(text)))
+            yield DeltaRun(
+                start + 2, end + 2, len(tails), b"%b%b}}\n\n" % (head[2:], encode_json(text))
+            )
 
 
 def _joined(tails: list[bytes], field: bytes) -> str | None:

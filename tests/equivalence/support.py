@@ -1,5 +1,5 @@
 from accumulator.serve import Reply
-from accumulator.to_events import to_events
+from accumulator.wire.to_events import to_events
 from tests.support import invoke, message
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}

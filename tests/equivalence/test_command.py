@@ -9,8 +9,8 @@ import pytest
 
 from accumulator.equivalence import builtin_requests, check_equivalence, connect
 from accumulator.serve import ReplayServer, Reply
-from accumulator.to_events import to_events
 from accumulator.wire import to_sse
+from accumulator.wire.to_events import to_events
 from tests.equivalence.support import ASK, HELLO, called, run_against, said, two_faced
 from tests.support import WEATHER, invoke, message
 

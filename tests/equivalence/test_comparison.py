@@ -3,7 +3,7 @@ import json
 import pytest
 
 from accumulator.equivalence import compare
-from accumulator.to_events import to_events
+from accumulator.wire.to_events import to_events
 from tests.equivalence.support import HELLO, called, said, thought
 from tests.support import RECORDINGS, message, needs_shared, recording_rows, sse, start, text
 

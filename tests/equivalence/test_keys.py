@@ -8,8 +8,8 @@ import pytest
 from accumulator import accumulate
 from accumulator.equivalence import connect
 from accumulator.serve import ReplayServer, Reply
-from accumulator.to_events import to_events
 from accumulator.wire import to_sse
+from accumulator.wire.to_events import to_events
 from tests.equivalence.support import ASK, HELLO, called, run_against, said
 from tests.support import invoke, message
 

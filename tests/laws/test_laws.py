@@ -21,8 +21,8 @@ from accumulator.testing import (
     legal_streams,
 )
 from accumulator.testing.values import json_values
-from accumulator.to_events import to_events
 from accumulator.wire import to_sse
+from accumulator.wire.to_events import to_events
 from tests.laws.settings import examples
 from tests.support import exact, outcome
 

@@ -10,6 +10,7 @@ import click
 from accumulator.cli.common import (
     FOUND_FAULT,
     Failure,
+    exit_on_sigterm,
     header_option,
     json_option,
     say_json,
@@ -17,7 +18,6 @@ from accumulator.cli.common import (
 )
 from accumulator.cli.conform.options import Options, check_call
 from accumulator.cli.conform.running import run_targets
-from accumulator.cli.signals import exit_on_sigterm
 from accumulator.conformance.adapter import TIMEOUT
 from accumulator.conformance.cases import CaseError
 from accumulator.conformance.gateway import MODEL

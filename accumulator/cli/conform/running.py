@@ -17,7 +17,7 @@ from accumulator.conformance.reports.terminal import terminal_report
 from accumulator.conformance.results import Result, Run, shortened
 from accumulator.conformance.selection import KnownFailures, select
 from accumulator.conformance.session import Session, Untestable
-from accumulator.live import printable
+from accumulator.wire.display import printable
 
 
 def run_targets(options: Options) -> list[Run]:

@@ -21,7 +21,7 @@ from accumulator.cli.common import (
 from accumulator.cli.history.captured_requests import Sent, captured_requests
 from accumulator.history import Change, Problem, check_history, check_request, repair_request
 from accumulator.history.sending.request import repair_history
-from accumulator.live.terminal import one_line
+from accumulator.wire.display import one_line
 
 _PLAIN_REQUEST = re.compile(rb'\s*(\[\s*\{\s*"(role|content)"|\{\s*"(model|max_tokens|messages)")')
 

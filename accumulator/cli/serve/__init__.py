@@ -11,11 +11,10 @@ from typing import Any, NoReturn
 
 import click
 
-from accumulator.cli.common import Failure, header_option, message_option, say
+from accumulator.cli.common import Failure, exit_on_sigterm, header_option, message_option, say
 from accumulator.cli.serve.log import log_request
 from accumulator.cli.serve.replies import bundled_replies, replies_in
 from accumulator.cli.serve.traffic import report
-from accumulator.cli.signals import exit_on_sigterm
 from accumulator.serve import ReplayServer, Reply, Request
 from accumulator.serve.relay import Exchange, Relay
 

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const withCode = (text) => text.split("`").map((part, at) => (at % 2 ? element("code", "", part) : part));
 const findingText = ({ code, detail }) => [element("code", "", code), " ", visible(detail)];
 
-function setUpMenus({ blocks, steps, rules, printed, title }, goTo) {
+function setUpMenus({ blocks, steps, rules, printed, title, ending }, goTo) {
   const placeOf = (at) => (steps[at].isEvent ? `event ${(at + 1).toLocaleString("en")}` : "the end");
 
   // A list may have thousands of entries, so it is made when it is first opened.
@@ -25,7 +25,6 @@ function setUpMenus({ blocks, steps, rules, printed, title }, goTo) {
   list("all-findings", "findings-button", "finding", findings, ([at, one]) => [at, toneOf([one]), ...findingText(one)]);
   byId("about").lastElementChild.append(...rules.map((rule) => element("li", "", ...withCode(rule))));
 
-  const ending = steps.at(-1).rule;
   const isWhole = ending === "complete";
   const tone = !isWhole ? "fault" : findings.length ? "deviation" : "complete";
   byId("ending").textContent = isWhole && findings.length ? "complete, with flaws" : ending;

@@ -93,8 +93,8 @@ function showCall(step) {
   showJson(byId("preview"), call.preview.after(current), step.previewChanges, "Nothing yet.");
 }
 
-function showBody({ changes, rule }) {
-  const title = current < lastStep ? "Body so far" : rule === "complete" ? "Body" : "What arrived";
+function showBody({ changes }) {
+  const title = current < lastStep ? "Body so far" : trace.ending === "complete" ? "Body" : "What arrived";
   const removed = changes.find(([op]) => op === "remove");
   byId("body-title").textContent = title;
   byId("changed").textContent = removed

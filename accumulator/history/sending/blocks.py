@@ -11,7 +11,7 @@ from accumulator.history.sending import attachments, rules, schema, wording
 from accumulator.history.sending.findings import Findings, Part, Place, part, text_part
 from accumulator.history.sending.schema import BLOCKS, THINKING, is_whitespace
 from accumulator.history.turn import ROLES
-from accumulator.pointers import to_pointer
+from accumulator.wire.display import to_pointer
 
 _TYPE_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 _OTHER_ROLES = {"ai": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}

@@ -4,7 +4,7 @@ from sys import maxsize
 from typing import Any, NamedTuple
 
 from accumulator.history.sending.rules import Rule
-from accumulator.pointers import to_pointer
+from accumulator.wire.display import to_pointer
 
 # The number of a turn or message, counted from 1, and a path in it. 0 is the request itself.
 Place = tuple[Any, ...]

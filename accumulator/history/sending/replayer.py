@@ -34,7 +34,7 @@ from accumulator.history.sending.schema import (
 from accumulator.history.sending.setting import Setting
 from accumulator.history.sending.thinking import Produced
 from accumulator.history.turn import CONTAINER, Fingerprint, Turn
-from accumulator.pointers import to_pointer
+from accumulator.wire.display import to_pointer
 
 _SERVER_GOES_ON = (*PAUSING_STOP_REASONS, "tool_use", None)
 

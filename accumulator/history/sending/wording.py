@@ -5,10 +5,11 @@ They are part of the stored format: to change one would change requests that wer
 
 from accumulator.fold.grammar import CUTTING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
+from accumulator.fold.tool_input import invalid_input
 from accumulator.fold.values import SURROGATE
 from accumulator.history.sending.schema import SERVER_CALLS, is_blank, lacks_its_summary
 from accumulator.history.turn import Turn
-from accumulator.tool_results import invalid_input, invalid_input_result, tool_result
+from accumulator.live.tool_results import invalid_input_result, tool_result
 
 QUOTE_OPENING = "[Your reply was interrupted."
 NO_REPLY = "[No reply.]"

@@ -8,9 +8,8 @@ from accumulator.fold.errors import InvalidStream
 from accumulator.fold.grammar import CALL_TYPES, CUTTING_STOP_REASONS
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.fold.shapes import Event, JSONObject
-from accumulator.fold.tool_input import parse_input
+from accumulator.fold.tool_input import invalid_input, parse_input
 from accumulator.fold.values import MAX_DEPTH, checked_copy
-from accumulator.tool_results import invalid_input
 from accumulator.wire.base import slices
 
 FRAGMENT_SIZE = 16

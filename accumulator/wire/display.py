@@ -1,7 +1,8 @@
-"""A model's text, made safe to print."""
+"""Text, values and places as reports show them. What a model wrote stays text."""
 
 import json
 import re
+from collections.abc import Iterable
 
 import msgspec
 
@@ -29,6 +30,11 @@ def json_text(value: object, *, in_one_line: bool = False) -> str:
         laid_out = msgspec.json.format(text.encode(errors="surrogatepass"), indent=2)
         text = laid_out.decode(errors="surrogatepass")
     return printable(text)
+
+
+def to_pointer(path: Iterable[object]) -> str:
+    """The JSON Pointer (RFC 6901) of a path."""
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def path_text(path: ValuePath) -> str:

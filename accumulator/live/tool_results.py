@@ -1,4 +1,4 @@
-"""The block that answers a call, and the mark of a call whose input cannot be used."""
+"""The block that answers a call."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,13 +14,6 @@ def tool_result(call: Mapping[str, Any], content: Any, *, is_error: bool = False
     if toolset := call.get("toolset_name"):
         result["toolset_name"] = toolset
     return result
-
-
-def invalid_input(call: JSONObject) -> str | None:
-    """The raw text, if the fold found this call's input unfinished or no JSON object."""
-    value = call.get("input")
-    raw = value.get("INVALID_JSON") if isinstance(value, dict) and len(value) == 1 else None
-    return raw if isinstance(raw, str) else None
 
 
 def invalid_input_result(call: Mapping[str, Any], raw: str) -> JSONObject:
