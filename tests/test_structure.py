@@ -13,8 +13,24 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "accumulator"
 PARTS = re.findall(r"(?m)^\| `(\w+)` \|", (ROOT / "docs/map.md").read_text("utf-8"))
-DOCS = "".join(p.read_text("utf-8") for p in [*ROOT.glob("docs/*.md"), ROOT / "fixtures/README.md"])
-PUBLIC = ["", "wire", "live", "history", "conversation", "testing", "serve", "equivalence"]
+# Where each part is documented.
+PAGES = {
+    "": ["fold", "live", "check", "laws"],
+    "wire": ["fold"],
+    "live": ["live"],
+    "history": ["history", "history-reference", "requests"],
+    "conversation": ["conversation"],
+    "testing": ["laws"],
+    "serve": ["serve"],
+    "equivalence": ["equivalence"],
+    "conformance": ["conformance-reference", "../fixtures/README"],
+}
+
+
+def code_in_prose(pages):
+    """What stands in backticks outside the examples, where a name is told of and not just used."""
+    prose = re.sub(r"(?ms)^```.*?^```", "", "".join(page.read_text("utf-8") for page in pages))
+    return re.findall(r"`([^`]+)`", prose)
 
 
 def imported_parts(path):
@@ -46,17 +62,23 @@ def test_a_part_imports_only_from_those_above_it(part):
         assert not below.intersection(imported_parts(path)), path
 
 
-@pytest.mark.parametrize("part", [*PUBLIC, "conformance"])
-def test_every_public_name_is_in_the_docs(part):
+@pytest.mark.parametrize("part", PAGES)
+def test_every_public_name_is_told_of_on_the_pages_of_its_part(part):
     names = import_module(f"accumulator.{part}".rstrip(".")).__all__
-    assert [name for name in names if not re.search(rf"\b{name}\b", DOCS)] == []
+    spans = code_in_prose(ROOT / f"docs/{page}.md" for page in PAGES[part])
+    subjects = {re.match(r"(?:await )?(?:\w+\.)*(\w*)", span)[1] for span in spans}
+    assert [name for name in names if name not in subjects] == []
 
 
 @pytest.mark.parametrize("command", list(commands(main)), ids=lambda command: command.name)
-def test_every_command_has_an_example_and_its_options_are_in_the_docs(command):
+def test_every_command_has_an_example_and_its_options_are_told_of_where_it_is(command):
     assert "Example" in command.help
+    pages = [*ROOT.glob("docs/*.md"), ROOT / "fixtures/README.md"]
+    shown = rf"accumulator (history )?{command.name}\b|`(history )?{command.name}[ `]"
+    spans = code_in_prose(page for page in pages if re.search(shown, page.read_text("utf-8")))
+    told = set(re.findall(r"--[\w-]+", " ".join(spans)))
     options = [name for option in command.params for name in option.opts if name.startswith("--")]
-    assert [name for name in options if name not in DOCS] == []
+    assert [name for name in options if name not in told] == []
 
 
 def test_the_fold_keeps_its_state_to_itself():
