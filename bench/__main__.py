@@ -4,7 +4,7 @@ import platform
 import sys
 from importlib import import_module
 
-NAMES = ["fold", "live", "history", "requests", "conversation", "conformance", "captures"]
+NAMES = ["fold", "live", "history", "requests", "conversation", "conformance", "captures", "growth"]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(NAMES)}")
