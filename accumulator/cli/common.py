@@ -68,13 +68,16 @@ def write_text(file: str, text: str) -> None:
 
 def say(text: str, end: str = "\n") -> None:
     """Write to standard output, in UTF-8 whatever the locale."""
-    output = sys.stdout.buffer
-    output.write((printable(text) + end).encode())
-    output.flush()
+    _write(printable(text) + end)
 
 
 def say_json(value: object, *, one_line: bool = False) -> None:
-    say(json_text(value, in_one_line=one_line))
+    _write(json_text(value, in_one_line=one_line) + "\n")
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
 
 
 def tell(text: str) -> None:

@@ -1,12 +1,14 @@
 """Where two JSON values differ. Types count: 1 is not 1.0 or true, and null is not absent."""
 
 import json
+from collections.abc import Iterator
 from enum import Enum
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from operator import eq
 from typing import Any, Literal, NamedTuple
 from unicodedata import category, normalize
 
+from accumulator.fold.values import is_same
 from accumulator.wire.display import to_pointer
 
 Path = tuple[str | int, ...]
@@ -66,55 +68,21 @@ class Difference(NamedTuple):
 
 def differences(expected: Any, actual: Any) -> list[Difference]:
     """Every place where two JSON values differ, sorted by place. Key order does not count."""
-    if _is_same(expected, actual):
-        return []  # The usual case, and far quicker than loading deepdiff.
-    from deepdiff import DeepDiff
-    from deepdiff.helper import notpresent
-
-    shortcuts = _Shortcuts()
-    tree = DeepDiff(
-        expected,
-        actual,
-        view="tree",
-        zip_ordered_iterables=True,
-        threshold_to_diff_deeper=0,
-        ignore_private_variables=False,  # Or it would skip keys such as "__typename".
-        custom_operators=[shortcuts],
-    )
-    found = [
-        Difference(
-            tuple(level.path(output_format="list")),
-            ABSENT if level.t1 is notpresent else level.t1,
-            ABSENT if level.t2 is notpresent else level.t2,
-        )
-        for levels in tree.values()
-        for level in levels
-    ]
-    return sorted(found + shortcuts.changed, key=lambda difference: difference.path)
-
-
-class _Shortcuts:
-    """Spares deepdiff a walk through equal parts, and a quadratic line diff of two texts."""
-
-    def __init__(self) -> None:
-        # Kept here, since deepdiff's own record of each would hold a copy of all its ancestors.
-        self.changed: list[Difference] = []
-
-    def match(self, level: Any) -> bool:
-        return True
-
-    def give_up_diffing(self, level: Any, diff_instance: Any) -> bool:
-        if _is_same(level.t1, level.t2):
-            return True
-        if isinstance(level.t1, (dict, list)):
-            return False
-        self.changed.append(Difference(tuple(level.path(output_format="list")), level.t1, level.t2))
-        return True
-
-
-def _is_same(one: Any, other: Any) -> bool:
     # Python takes 1 for 1.0 and for True, but JSON spells them differently.
-    return one == other and _canonical(one) == _canonical(other)
+    if expected == actual and _canonical(expected) == _canonical(actual):
+        return []  # The usual case, which needs no walk.
+    return list(_walk((), expected, actual))
+
+
+def _walk(path: Path, expected: Any, actual: Any) -> Iterator[Difference]:
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        for key in sorted(expected.keys() | actual.keys()):
+            yield from _walk((*path, key), expected.get(key, ABSENT), actual.get(key, ABSENT))
+    elif isinstance(expected, list) and isinstance(actual, list):
+        for position, pair in enumerate(zip_longest(expected, actual, fillvalue=ABSENT)):
+            yield from _walk((*path, position), *pair)
+    elif not is_same(expected, actual):
+        yield Difference(path, expected, actual)
 
 
 def _spelled(value: Any) -> str:

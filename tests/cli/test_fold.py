@@ -83,7 +83,7 @@ def test_folding_loads_no_heavy_library():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "msgspec" in loaded
-    assert not loaded & {"anthropic", "asyncio", "deepdiff", "hypothesis", "rich", "sqlalchemy"}
+    assert not loaded & {"anthropic", "asyncio", "PIL", "yaml", "hypothesis", "rich", "sqlalchemy"}
 
 
 @needs_shared

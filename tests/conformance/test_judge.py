@@ -1,7 +1,5 @@
 """The judge is exact about bodies, lenient about errors, and says what came nearest."""
 
-import subprocess
-import sys
 
 import pytest
 
@@ -183,13 +181,3 @@ def test_unused_keys_of_an_answer_may_be_null():
 )
 def test_an_answer_outside_the_protocol_never_passes(answer):
     assert judge(ending("failed"), answer).status == "crash"
-
-
-def test_passing_loads_no_heavy_library():
-    script = (
-        "import sys; from accumulator.conformance.cases import load_cases;"
-        "from accumulator.conformance.judge import judge;"
-        "[judge(case, {'message': case.message}) for case in load_cases()];"
-        "sys.exit('deepdiff' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
