@@ -6,7 +6,7 @@ only when a capture is met, so that a plain stream does not wait for them.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -29,6 +29,7 @@ class SavedResponse(msgspec.Struct):
     request: dict[str, Any] | None = None  # Its body.
     model_in_path: str = ""  # Bedrock and Vertex name it there, and not in the body.
     secrets: tuple[str, ...] = ()  # The keys and cookies that came with the request.
+    secrets_of_file: Collection[str] = ()  # Those of every exchange, with any endpoint.
 
     def __repr__(self) -> str:
         return f"<SavedResponse {self.label}>"
@@ -54,7 +55,7 @@ class SavedResponse(msgspec.Struct):
 
     def _screened(self, text: str) -> str:
         """A report may have cut a secret short, so it is known by its start."""
-        for secret in self.secrets:
+        for secret in self.secrets_of_file:
             if (start := secret[:_START_OF_A_SECRET]) in text:
                 text = text.replace(secret, start)
                 text = re.sub(rf"{re.escape(start)}[\w.+/=-]*", "[redacted]", text)

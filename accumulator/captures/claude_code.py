@@ -8,7 +8,7 @@ messages, the reply also comes as `stream_event` lines, and those count: they ha
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -25,7 +25,7 @@ _OBJECT = dict, Mapping  # The first is the quicker test.
 _WAIT_FOR_LATEST, _WAIT_IN_TRANSCRIPT = 1000, 16
 
 
-class LoggedReply(msgspec.Struct, gc=False):
+class LoggedReply(msgspec.Struct, eq=False, gc=False):
     """One reply: its events, or else the body that its lines add up to."""
 
     agent: str
@@ -35,7 +35,7 @@ class LoggedReply(msgspec.Struct, gc=False):
     body: Line | None = None  # It may be whole without a stop reason.
     fault: StreamError | None = None  # A line of it could not be read.
 
-    blocks: list[Any] = []
+    blocks: list[Any] = []  # Those of its `assistant` lines.
     contents_at: dict[str, list[Any]] = {}  # By time, which a line that is written again keeps.
     size: int = 0  # Of its events.
     wait: int = _WAIT_FOR_LATEST
@@ -45,10 +45,7 @@ class LoggedReply(msgspec.Struct, gc=False):
     is_given_up: bool = False
 
 
-class KeptLine(NamedTuple):
-    line: Line
-    number: int
-    reply: LoggedReply | None  # The one that it is part of.
+OnLine = Callable[[Line, int, LoggedReply | None], object]  # With its number and its reply.
 
 
 def agent_of(line: Line) -> str:
@@ -66,12 +63,13 @@ class ClaudeCodeLog:
 
     def __init__(self, line_number: Callable[[], int], max_bytes: int, *, is_live: bool) -> None:
         self.has_conversation = False  # More than its `init` has come.
-        self.kept: list[KeptLine] | None = None  # Set it to a list, and all lines are kept.
+        self.on_line: OnLine | None = None
         self._line_number, self._max_bytes, self._is_live = line_number, max_bytes, is_live
         self._queue: deque[LoggedReply] = deque()
         self._by_id: dict[str | None, LoggedReply] = {}
         self._latest: dict[str, LoggedReply] = {}  # By agent.
         self._given: set[int] = set()  # Compaction and resuming write old replies again.
+        self._unread = b""  # The latest line that could not be read, and was of no known reply.
 
     def read(self, lines: Iterable[Any]) -> Iterator[LoggedReply]:
         """The replies that are finished once these lines have come."""
@@ -92,8 +90,8 @@ class ClaudeCodeLog:
                 reply = self._assistant({"message": line})
             elif kind in EVENT_TYPES:
                 reply = self._event(line, "")
-            if self.kept is not None and kind:
-                self.kept.append(KeptLine(line, self._line_number(), reply))
+            if self.on_line and kind:
+                self.on_line(line, self._line_number(), reply)
             if not self.has_conversation:
                 self.has_conversation = kind not in ("system", "stream_event")
             while queue and len(queue) > queue[0].wait:
@@ -108,6 +106,7 @@ class ClaudeCodeLog:
         if not spoiled:
             spoiled.append(LoggedReply("", None, []))
             self._enqueue(spoiled[0], wait=0)
+            self._unread = data
         for reply in spoiled:
             reply.fault = reply.fault or fault
 
@@ -141,11 +140,12 @@ class ClaudeCodeLog:
                 broken.is_doubted = broken.is_open  # Claude Code asked again, without streaming.
             reply = self._begin(agent, reply_id, _WAIT_IN_TRANSCRIPT if "parentUuid" in line else 0)
             reply.lines.append(self._line_number())
+            if self._unread and _may_be_of(reply, self._unread):
+                reply.fault = InvalidStream("not_json", "the reply's first line could not be read")
         if not reply.is_queued:
             self._enqueue(reply, _WAIT_FOR_LATEST)
-        if reply.events:
-            return reply
-        reply.body, reply.is_open, reply.is_doubted = message, not stop_reason, False
+        if not reply.events:
+            reply.body, reply.is_open, reply.is_doubted = message, not stop_reason, False
         if time := line.get("timestamp") or line.get("uuid"):
             if content in (contents := reply.contents_at.setdefault(str(time), [])):
                 return reply
@@ -170,7 +170,7 @@ class ClaudeCodeLog:
         if kind == "message_start":
             self._given.add(hash(reply_id or ""))
         if self._is_live:
-            self._queue.appendleft(LoggedReply(agent, None, [number], [event], wait=0))
+            self._pass_on(LoggedReply(agent, None, [number], [event], wait=0), event)
             return None
         if not (reply and reply.events and reply.is_open):
             if kind not in OPENING_EVENTS:
@@ -179,6 +179,7 @@ class ClaudeCodeLog:
         elif kind == "message_start" and (reply.is_doubted or reply.events != [event]):
             reply = self._begin(agent, reply_id, 0)
         reply.events = reply.events or []
+        _undo_foresight(reply.events, event)
         reply.events.append(event)
         reply.lines.append(number)
         reply.size += len(_json(event))
@@ -189,6 +190,18 @@ class ClaudeCodeLog:
             reply.is_open = reply.is_doubted = False
             self._enqueue(reply, wait=0)
         return reply
+
+    def _pass_on(self, passed: LoggedReply, event: Any) -> None:
+        """At once, but for a start that holds blocks: the next event shows whose they are."""
+        queue = self._queue
+        held = queue.popleft() if queue and queue[0].events else None
+        queue.appendleft(passed)
+        if _is_start_with_blocks(event):
+            passed.wait = _WAIT_FOR_LATEST
+        if held and held.events:
+            _undo_foresight(held.events, event)
+            held.wait = 0
+            queue.appendleft(held)
 
     def _notice(self, line: Line, kind: str) -> None:
         subtype = line.get("subtype")
@@ -232,6 +245,22 @@ class ClaudeCodeLog:
             self._given.add(mark)
             reply.body = {**reply.body, "content": reply.blocks}
         return reply
+
+
+def _undo_foresight(events: list[Any], following: Any) -> None:
+    """Claude Code may print a start late, when its SDK has already put the first block into it."""
+    if len(events) == 1 and _is_start_with_blocks(start := events[0]):
+        match following:
+            case {"type": "content_block_start", "index": 0}:
+                as_sent: Line = {**start["message"], "content": [], "stop_reason": None}
+                events[0] = {**start, "message": as_sent}
+
+
+def _is_start_with_blocks(event: Any) -> bool:
+    match event:
+        case {"type": "message_start", "message": {"content": [_, *_]}}:
+            return True
+    return False
 
 
 def _id_of(message: Any) -> str | None:

@@ -1,7 +1,6 @@
 """A cassette or a HAR file, as the calls of the Messages API that it holds."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,7 @@ from accumulator.fold.values import MAX_DEPTH, parse_json, too_deep
 from accumulator.wire import Decoder
 from accumulator.wire.base import ignore, is_cut_short
 from accumulator.wire.document import to_text
+from accumulator.wire.keys import keys_in_headers, keys_in_url, stands_out
 from accumulator.wire.others import not_a_stream, other_api
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ _MODEL_IN_PATH = re.compile(r"/models?/(.*)[/:]")
 _LEVELS_AROUND = 20  # Those of the cassette itself, and of a request around a tool's input.
 _FIRST_EVENTS = 10
 
-_SECRET_HEADER = re.compile(r"auth(?!ority)|key|token|secret|password|credential")
-_SECRET_IN_URL = re.compile(r"(?<=:)[^/@:]+(?=@)|(?<==)[^&]{16,}")
+# A browser's other headers, and Bedrock's paths, hold long words that a message may rightly repeat.
+_SECRET_HEADER = re.compile(r"auth(?!ority)|key|token|secret|password|credential|cookie")
+_PATH = re.compile(r"(?<=\w)/[^?]*")
 _STAND_IN = re.compile(r"(?i)redact|placeholder|filtered|^[<\[*{]")
-_SHORTEST_SECRET = 8  # A shorter one would match the protocol itself.
 
 
 class Exchanges(msgspec.Struct):
@@ -64,9 +64,12 @@ def read_exchanges(data: bytes, max_depth: int, allowance: Allowance) -> Exchang
     if not layouts:
         raise not_a_stream("neither a HAR file nor a cassette of vcrpy, Ruby's VCR or go-vcr")
     found, number, api, is_near = Exchanges([], 0), 0, None, False
+    all_secrets: dict[str, None] = {}
     for place, request, response in (exchange for layout in layouts for exchange in layout):
         path = request.url.partition("?")[0].rstrip("/")
         is_near |= "/v1/messages" in path
+        secrets = _secrets(request, response)
+        all_secrets |= dict.fromkeys(secrets)
         if str(request.fields.get("method")).upper() in _OTHER_METHODS:
             found.others += 1
             continue
@@ -81,7 +84,7 @@ def read_exchanges(data: bytes, max_depth: int, allowance: Allowance) -> Exchang
                 call.fault = IncompleteStream("the file holds no body for this response")
         call.model_in_path = "".join(_MODEL_IN_PATH.findall(unquote(path)))
         call.lines = yaml.lines_of(response.holder, response.key) if yaml else ()
-        call.secrets = tuple(dict.fromkeys(filter(_is_real, _secrets(request, response))))
+        call.secrets, call.secrets_of_file = secrets, all_secrets.keys()  # A view, which grows.
         found.calls.append(call)
     if not (found.calls or is_near):
         what = api or f"{found.others} exchanges, none of them with the Messages API"
@@ -155,17 +158,8 @@ def _begins_message(content: bytes) -> bool:
     return False
 
 
-def _secrets(request: Half, response: Half) -> Iterator[str]:
-    yield from _SECRET_IN_URL.findall(request.url)
-    for name, value in request.headers():
-        if name == "cookie":
-            yield from (cookie.partition("=")[2].strip() for cookie in value.split(";"))
-        elif _SECRET_HEADER.search(name):
-            yield from value.split()[-1:]  # Without a "Bearer".
-    for name, value in response.headers():
-        if name == "set-cookie":
-            yield value.partition(";")[0].partition("=")[2]
-
-
-def _is_real(secret: str) -> bool:
-    return len(secret) >= _SHORTEST_SECRET and not _STAND_IN.search(secret)
+def _secrets(request: Half, response: Half) -> tuple[str, ...]:
+    headers = [(name, value) for name, value in request.headers() if _SECRET_HEADER.search(name)]
+    headers += [(name, value) for name, value in response.headers() if name == "set-cookie"]
+    found = {*keys_in_headers(headers), *keys_in_url(_PATH.sub("", request.url, count=1))}
+    return tuple(key for key in found if stands_out(key) and not _STAND_IN.search(key))

@@ -20,7 +20,7 @@ _DECISIVE = re.compile(
     r"""(?:^[ \t]{0,99}(?:[{?] ?)?(?:!!str )?["']?|,\s{0,99}")"""
     r"""(?P<cassette>(?:http_)?interactions|requests|responses)["']?\s{0,99}:"""
     r"""|(?P<har>^[ \t]{0,99}\{\s{0,99}"log"\s{0,99}:\s{0,99}\{)"""
-    r"""|\b(?:event|data):|\x00|"type"|"\s{0,99}:\s{0,99}[\[{]""",
+    r"""|^[ \t]{0,99}(?:event|data):|\x00|"type"|"\s{0,99}:\s{0,99}[\[{]""",
     re.MULTILINE,
 )
 _SHORTEST_HEAD, _LONGEST_HEAD = 4, 8192  # The shortest shows a BOM.

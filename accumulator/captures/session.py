@@ -6,141 +6,179 @@ results are not found by the tree: each goes to the reply that made its call.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import msgspec
 
-from accumulator.captures.claude_code import KeptLine, LoggedReply, agent_of
+from accumulator.captures.claude_code import Line, LoggedReply, agent_of
 from accumulator.fold.shapes import JSONObject
 
+_INTERRUPTION = "[Request interrupted by user"
+_SUMMARY = "This session is being continued from a previous conversation"
 
-class Said(msgspec.Struct):
+
+class _Entry(msgspec.Struct, eq=False, gc=False):
+    """What a line means for the conversation. Most of its bytes mean nothing, and are let go."""
+
+    number: int
+    time: Any
+    uuid: str
+    parent: str
+    reply: LoggedReply | None  # The one that it is part of.
+    kind: Literal["", "root", "summary", "boundary", "aborted", "api_error", "notice"] = ""
+    prompt: Any = None  # What the user's side said, beside results.
+    results: Sequence[JSONObject] = ()
+    spared_from: str = ""  # Of a compaction's boundary: the first line that it kept.
+    may_end_branch: bool = False
+
+
+class Said(msgspec.Struct, eq=False):
     """One turn."""
 
     message: Any
-    at: KeptLine  # Its first.
+    at: _Entry  # Its first line.
     reply: LoggedReply | None = None
     answers: dict[str, JSONObject] = {}  # The results of a reply's calls, by their ids.
-    answered_at: KeptLine | None = None
+    answered_at: _Entry | None = None
     why_cut: str | None = None
     is_summary: bool = False  # Claude Code sends it in place of all the turns before it.
 
 
 class Session:
-    """`bodies` holds what the fold made of each reply, by the `id()` of the reply."""
+    """Takes each line as it is read, and makes the turns once the replies are folded."""
 
-    def __init__(self, lines: list[KeptLine], bodies: Mapping[int, Any]) -> None:
+    def __init__(self) -> None:
         self.left_aside = Counter[str]()
-        self._bodies = bodies
-        self._retracted = {uuid for kept in lines for uuid in _retractions(kept.line)}
-        agents = {agent: self._turns(own) for agent, own in _by_agent(lines).items()}
-        self.conversations = {agent: turns for agent, turns in agents.items() if turns}
+        self._entries: dict[str, list[_Entry]] = defaultdict(list)  # By agent.
+        self._agent_at: dict[str, str] = {}
+        self._retracted: set[str] = set()
 
-    def _turns(self, lines: list[KeptLine]) -> list[Said]:
-        branch = _last_branch(lines)
-        on_branch = {id(kept) for kept in branch}
-        replies = self._replies(lines, on_branch)
+    def add(self, line: Line, number: int, reply: LoggedReply | None) -> None:
+        entry, agent = _entry(line, number, reply), agent_of(line)
+        if agent == "sidechain":  # A sub-agent that has no name is known by its first line.
+            agent = self._agent_at.get(entry.parent) or entry.uuid or agent
+        if entry.uuid not in self._agent_at or "parentUuid" not in line:  # Or it is written again.
+            self._entries[agent].append(entry)
+        if entry.uuid:
+            self._agent_at[entry.uuid] = agent
+        # After a refusal, Claude Code may take lines back and ask another model.
+        for key in "supersedes", "retracted_message_uuids":
+            if isinstance(uuids := line.get(key), list):
+                self._retracted.update(map(str, uuids))
+
+    def conversations(self, bodies: Mapping[LoggedReply, Any]) -> dict[str, list[Said]]:
+        """By agent. `bodies` holds what the fold made of each reply."""
+        agents = {agent: self._turns(own, bodies) for agent, own in self._entries.items()}
+        return {agent: turns for agent, turns in agents.items() if turns}
+
+    def _turns(self, entries: list[_Entry], bodies: Mapping[LoggedReply, Any]) -> list[Said]:
+        branch = _last_branch(entries)
+        on_branch = set(branch)
+        replies = self._replies(entries, bodies, on_branch)
         turns: list[Said] = []
-        placed: set[int] = set()
-        spared = 0
-        for kept in branch:
-            line = kept.line
-            if _uuid(line) in self._retracted:
+        placed: set[Said] = set()
+        turn_at: dict[str, Said] = {}
+        first_spared: Said | None = None
+        for entry in branch:
+            if entry.uuid in self._retracted:
                 continue
-            if said := replies.get(id(kept)):
-                if id(said) not in placed:
-                    placed.add(id(said))
+            if said := replies.get(entry):
+                if said not in placed:
+                    placed.add(said)
                     turns += _with_answers(said)
-            elif line.get("subtype") == "compact_boundary":
-                spared = _spared(turns, line)
-            elif content := _prompt(line):
-                if _is_interruption(content):
-                    _note_cut(turns, "the user interrupted it")
-                prompt = Said({"role": "user", "content": content}, kept)
-                prompt.is_summary = bool(line.get("isCompactSummary"))
-                turns.insert(len(turns) - spared if prompt.is_summary else len(turns), prompt)
-            elif line.get("type") == "assistant" and line.get("isApiErrorMessage"):
+            elif entry.kind == "boundary":
+                first_spared = turn_at.get(entry.spared_from)
+            elif entry.kind == "api_error":
                 _note_cut(turns, "an API error followed it")
-        unplaced = {id(said) for said in replies.values()} - placed
-        self.left_aside["replies on other branches"] += len(unplaced)
-        for kept in lines:
-            if id(kept) not in on_branch and _prompt(kept.line):
-                self.left_aside["prompts on other branches"] += 1
+            elif entry.prompt:
+                if _begins(entry.prompt, _INTERRUPTION):
+                    _note_cut(turns, "the user interrupted it")
+                said = Said({"role": "user", "content": entry.prompt}, entry)
+                said.is_summary = entry.kind == "summary"
+                following = first_spared if said.is_summary else None
+                turns.insert(turns.index(following) if following else len(turns), said)
+            if said and entry.uuid:
+                turn_at[entry.uuid] = said
+        self.left_aside["replies on other branches"] += len(set(replies.values()) - placed)
+        others = (entry for entry in entries if entry not in on_branch)
+        self.left_aside["prompts on other branches"] += sum(bool(one.prompt) for one in others)
         return turns
 
-    def _replies(self, lines: list[KeptLine], on_branch: set[int]) -> dict[int, Said]:
-        """The reply that each line is part of, by the `id()` of the line, with its results."""
-        of_line: dict[int, Said] = {}
-        known: dict[int | str | None, Said] = {}
+    def _replies(
+        self, entries: list[_Entry], bodies: Mapping[LoggedReply, Any], on_branch: set[_Entry]
+    ) -> dict[_Entry, Said]:
+        """The reply that each line is part of, with its results."""
+        of_entry: dict[_Entry, Said] = {}
+        known: dict[LoggedReply | str, Said] = {}  # By id too, for one that is written again.
         callers: dict[str, Said] = {}  # The latest to use each id: some gateways reuse them.
         given_up = set()
-        for kept in lines:
-            line, reply = kept.line, kept.reply
-            if reply and id(reply) in self._bodies and id(reply) not in known:
-                said = known[id(reply)] = Said(self._bodies[id(reply)], kept, reply)
-                known[reply.id] = said
-                callers |= {
-                    str(block.get("id")): said for block in _of_type(said.message, "tool_use")
-                }
+        for entry in entries:
+            reply = entry.reply
+            if reply and reply in bodies and reply not in known:
+                said = known[reply] = known[reply.id or reply] = Said(bodies[reply], entry, reply)
+                blocks = [*reply.blocks, *(said.message.get("content") or ())]
+                for call in _of_type(blocks, "tool_use"):
+                    callers[str(call.get("id"))] = said
             if reply and reply.is_given_up:
-                given_up.add(id(reply))
-            elif reply and (found := known.get(id(reply)) or known.get(reply.id or 0)):
-                of_line[id(kept)] = found
-                if line.get("isAbortedMidStream") or line.get("aborted"):
+                given_up.add(reply)
+            elif reply and (found := known.get(reply) or known.get(reply.id or reply)):
+                of_entry[entry] = found
+                if entry.kind == "aborted":
                     found.why_cut = "Claude Code aborted it"
-            elif line.get("type") == "user":
-                for block in _of_type(line.get("message"), "tool_result"):
-                    self._answer(callers, block, kept, id(kept) in on_branch)
-            elif line.get("type") in ("assistant", "attachment") and not (reply or _prompt(line)):
-                self.left_aside["Claude Code's own notices"] += not _is_repeat(line)
+            for block in entry.results:
+                if not (caller := callers.get(call_id := str(block.get("tool_use_id")))):
+                    self.left_aside["results without their calls"] += 1
+                elif entry in on_branch or call_id not in caller.answers:
+                    caller.answers[call_id], caller.answered_at = block, caller.answered_at or entry
+            self.left_aside["Claude Code's own notices"] += entry.kind in ("notice", "api_error")
         self.left_aside["attempts that were retried"] += len(given_up)
-        return of_line
-
-    def _answer(
-        self, callers: dict[str, Said], block: JSONObject, kept: KeptLine, is_on_branch: bool
-    ) -> None:
-        if not (said := callers.get(call_id := str(block.get("tool_use_id")))):
-            self.left_aside["results without their calls"] += 1
-        elif is_on_branch or call_id not in said.answers:
-            said.answers[call_id], said.answered_at = block, said.answered_at or kept
+        return of_entry
 
 
-def _by_agent(lines: list[KeptLine]) -> dict[str, list[KeptLine]]:
-    """Each line once. A sub-agent that has no name is known by its first line."""
-    agents: dict[str, list[KeptLine]] = defaultdict(list)
-    agent_at: dict[str, str] = {}
-    for kept in lines:
-        agent, uuid = agent_of(kept.line), _uuid(kept.line)
-        if agent == "sidechain":
-            agent = agent_at.get(str(kept.line.get("parentUuid"))) or uuid or agent
-        if uuid not in agent_at or "parentUuid" not in kept.line:
-            agents[agent].append(kept)
-        if uuid:
-            agent_at[uuid] = agent
-    return agents
+def _entry(line: Line, number: int, reply: LoggedReply | None) -> _Entry:
+    parent = line.get("parentUuid") or line.get("logicalParentUuid") or ""
+    entry = _Entry(number, line.get("timestamp"), str(line.get("uuid") or ""), str(parent), reply)
+    match line:
+        case {"type": "assistant", "message": {"model": "<synthetic>"}}:
+            entry.kind = "api_error" if line.get("isApiErrorMessage") else "notice"
+        case {"isAbortedMidStream": True} | {"aborted": True} if reply:
+            entry.kind = "aborted"
+        case {"type": "user", "message": {"content": content}} | {
+            "attachment": {"type": "queued_command", "prompt": content}  # Typed during a turn.
+        } if isinstance(content, (str, list)):
+            entry.prompt, entry.results = content, _of_type(content, "tool_result")
+            if entry.results:
+                entry.prompt = [one for one in content if not _is_of_type(one, "tool_result")]
+            # Stream-json does not mark a summary, and does not hold what the user typed.
+            if line.get("isCompactSummary", "session_id" in line and _begins(content, _SUMMARY)):
+                entry.kind = "summary"
+            elif line["type"] == "user" and line.get("parentUuid", "") is None:
+                entry.kind = "root"
+        case {"type": "attachment"}:
+            entry.kind = "notice"
+        case {"compactMetadata": {"preservedSegment": {"headUuid": str(head)}}} | {
+            "compact_metadata": {"preserved_segment": {"head_uuid": str(head)}}
+        }:
+            entry.kind, entry.spared_from = "boundary", head
+        case {"subtype": "compact_boundary"}:
+            entry.kind = "boundary"
+    # A result may be written long after the conversation has gone on.
+    entry.may_end_branch = line["type"] == "assistant" or bool(entry.prompt)
+    return entry
 
 
-def _last_branch(lines: list[KeptLine]) -> list[KeptLine]:
-    index_of = {uuid: index for index, kept in enumerate(lines) if (uuid := _uuid(kept.line))}
-    parents = [
-        index_of.get(str(kept.line.get("parentUuid") or kept.line.get("logicalParentUuid")))
-        for kept in lines
-    ]
-    if all(parent is None for parent in parents):  # Stream-json has no tree.
-        return lines
-    # A result may be written long after the conversation has gone on, so it is no end of a branch.
-    ends = (
-        n
-        for n, kept in enumerate(lines)
-        if kept.line.get("type") == "assistant" or _prompt(kept.line)
-    )
-    index, branch = max(ends, default=-1), dict[int, KeptLine]()
+def _last_branch(entries: list[_Entry]) -> list[_Entry]:
+    index_of = {entry.uuid: index for index, entry in enumerate(entries) if entry.uuid}
+    if not any(entry.parent in index_of for entry in entries):  # Stream-json has no tree.
+        return entries
+    index = max((n for n, entry in enumerate(entries) if entry.may_end_branch), default=-1)
+    branch: dict[int, _Entry] = {}
     while index >= 0 and index not in branch:
-        line, parent = (branch.setdefault(index, lines[index])).line, parents[index]
-        if parent is not None and parent not in branch:
+        entry = branch[index] = entries[index]
+        if (parent := index_of.get(entry.parent)) is not None and parent not in branch:
             index = parent
-        elif line.get("type") == "user" and line.get("parentUuid", "") is None:
+        elif entry.kind == "root":
             break
         else:  # Claude Code does lose links: the line above is then the best evidence.
             index -= 1
@@ -148,9 +186,12 @@ def _last_branch(lines: list[KeptLine]) -> list[KeptLine]:
 
 
 def _with_answers(said: Said) -> list[Said]:
-    if not said.answered_at:
+    if not (said.reply and said.answered_at):
         return [said]
     said.why_cut = None  # Its calls ran, so they were whole.
+    if said.reply.events and said.reply.blocks and not said.message.get("stop_reason"):
+        # Its events broke off after that. Claude Code went on from the blocks that it had logged.
+        said.message = said.message | {"content": said.reply.blocks}
     return [said, Said({"role": "user", "content": list(said.answers.values())}, said.answered_at)]
 
 
@@ -159,54 +200,16 @@ def _note_cut(turns: list[Said], why: str) -> None:
         turns[-1].why_cut = turns[-1].why_cut or why
 
 
-def _spared(turns: list[Said], boundary: Mapping[str, Any]) -> int:
-    """How many of the last turns a compaction kept. Its summary goes before them."""
-    match boundary:
-        case {"compactMetadata": {"preservedSegment": {"headUuid": str(head)}}}:
-            counted = enumerate(reversed(turns), 1)
-            return next((count for count, said in counted if _uuid(said.at.line) == head), 0)
-    return 0
+def _begins(content: Any, words: str) -> bool:
+    match content:
+        case str(text) | [{"text": str(text)}, *_]:
+            return text.startswith(words)
+    return False
 
 
-def _prompt(line: Mapping[str, Any]) -> Any:
-    """What the user's side said on this line, beside results."""
-    match line:
-        case {"type": "user", "message": {"content": content}} | {
-            "attachment": {"type": "queued_command", "prompt": content}  # Typed during a turn.
-        }:
-            if isinstance(content, list):
-                return [one for one in content if not _is_of_type(one, "tool_result")]
-            return content if isinstance(content, str) else None
-    return None
-
-
-def _is_interruption(content: Any) -> bool:
-    first = content if isinstance(content, str) else content[0]
-    text = first.get("text") if isinstance(first, dict) else first
-    return str(text).startswith("[Request interrupted by user")
-
-
-def _is_repeat(line: Mapping[str, Any]) -> bool:
-    """An `assistant` line of a model that is part of no reply came after that reply's events."""
-    message = line.get("message")
-    return isinstance(message, dict) and message.get("model") != "<synthetic>"
-
-
-def _retractions(line: Mapping[str, Any]) -> Iterator[str]:
-    """After a refusal, Claude Code may take lines back and ask another model."""
-    for key in "supersedes", "retracted_message_uuids":
-        if isinstance(uuids := line.get(key), list):
-            yield from map(str, uuids)
-
-
-def _of_type(message: Any, kind: str) -> list[JSONObject]:
-    content = message.get("content") if isinstance(message, dict) else None
+def _of_type(content: Any, kind: str) -> list[JSONObject]:
     return [one for one in content if _is_of_type(one, kind)] if isinstance(content, list) else []
 
 
 def _is_of_type(block: Any, kind: str) -> bool:
     return isinstance(block, dict) and block.get("type") == kind
-
-
-def _uuid(line: Mapping[str, Any]) -> str:
-    return str(line.get("uuid") or "")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from accumulator.captures import SavedResponse
 from accumulator.cli.common import Failure, read_bytes, stream_failure
 from accumulator.fold.errors import FailedStream, InvalidStream, StreamError
+from accumulator.fold.values import encode_json
 from accumulator.reading.log_reader import outcome_of
 from accumulator.reading.reader import Reader
 from accumulator.reading.separator import Separator
@@ -91,7 +92,7 @@ def several(error: StreamError, responses: list[SavedResponse]) -> Failure:
 def _rows(responses: list[SavedResponse]) -> list[str]:
     rows = []
     for saved in responses[:_MOST_LISTED]:
-        outcome = outcome_of(saved, Reader())
+        outcome = outcome_of(without_secrets(saved), Reader())
         body: Any = outcome.message or {}
         blocks = ", ".join(block["type"] for block in body.get("content") or ())
         ending = outcome.fault.code if outcome.fault else body.get("stop_reason")
@@ -103,11 +104,14 @@ def _rows(responses: list[SavedResponse]) -> list[str]:
 
 
 def without_secrets(saved: SavedResponse) -> SavedResponse:
-    """For a page, a report or a store: a prompt or a reply may repeat the request's keys."""
-    if not (saved.secrets or saved.request):
+    """For a page, a report or a store: a prompt or a reply may repeat a key of the file."""
+    if not (saved.secrets_of_file or saved.request):
         return saved
     from accumulator.equivalence.redaction import Redactor
 
-    redactor = Redactor(saved.request or {}, {}, saved.secrets)
+    # A file may hold thousands of cookies, and to seek each in every spelling would be slow.
+    said = encode_json([saved.request, outcome_of(saved, Reader()).message]) + saved.content
+    repeated = (key for key in saved.secrets_of_file if key.encode() in said)
+    redactor = Redactor(saved.request or {}, {}, [*saved.secrets, *repeated])
     request = saved.request and redactor.request(saved.request)
     return replace(saved, content=redactor.stream(saved.content), request=request)

@@ -17,7 +17,7 @@ from accumulator.wire.base import PIECE_BYTES, slices
 from accumulator.wire.document import as_events
 
 if TYPE_CHECKING:
-    from accumulator.captures.claude_code import ClaudeCodeLog, LoggedReply
+    from accumulator.captures.claude_code import ClaudeCodeLog, LoggedReply, OnLine
     from accumulator.captures.exchanges import Exchanges
     from accumulator.captures.opener import Opener
 
@@ -53,12 +53,12 @@ class Intake(ABC):
 
     is_log = False
     takes_batches = False
-    keeps_lines = False  # Those of Claude Code, in `claude_code.kept`.
     response: Any = None  # The HTTP response, where the source has one.
     fault: StreamError | None = None  # Once there is one, each call raises it again.
     # Between them, these get the stream before it is folded: as bytes, or else as values.
     on_bytes: Callable[[bytes], object] | None = None
     on_values: Callable[[tuple[Any, ...]], object] | None = None
+    on_logged_line: "OnLine | None" = None  # Gets each line of Claude Code.
 
     # What the input has proved to be, if it is more than a stream.
     exchanges: "Exchanges | None" = None  # A cassette or a HAR file.
@@ -202,7 +202,7 @@ class Intake(ABC):
             self.claude_code = ClaudeCodeLog(
                 lambda: decoder.line, self.max_message_bytes, is_live=is_live
             )
-            self.claude_code.kept = [] if self.keeps_lines else None
+            self.claude_code.on_line = self.on_logged_line
         return self.claude_code is not None
 
     def _of_replies(self, replies: "Iterable[LoggedReply]") -> Iterable[Any]:

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from accumulator.captures.claude_code import LoggedReply
 from accumulator.captures.compression import Allowance, unpacked
-from accumulator.captures.session import Session
 from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
 from accumulator.fold.values import MAX_MESSAGE_BYTES
-from accumulator.reading.log_reader import LogReader, Outcome
+from accumulator.reading.log_reader import Outcome
 from accumulator.reading.reader import Reader
+from accumulator.reading.whole_log import WholeLog
 from accumulator.serve.errors import error_body
 from accumulator.sources import read
 from accumulator.wire import to_sse
@@ -65,16 +64,13 @@ def usual_stop_reason(content: Iterable[Mapping[str, Any]]) -> str:
 
 def cut_replies(log: bytes) -> set[int]:
     """The numbers of the replies in a log of Claude Code that may not be whole."""
-    reader = LogReader()
-    reader.keeps_lines = True
-    outcomes = [one for one in reader.logged_outcomes(log) if isinstance(one.origin, LoggedReply)]
-    lines = reader.claude_code and reader.claude_code.kept
-    session = Session(lines or [], {id(one.origin): one.message for one in outcomes if one.message})
-    turns = [said for turns in session.conversations.values() for said in turns]
+    whole = WholeLog(log)
+    outcomes = whole.outcome_of
+    turns = [said for turns in whole.conversations.values() for said in turns]
     # Of a reply that the user went back from, only a stop reason shows that it ended.
-    is_whole = {id(one.origin): _has_stop_reason(one) for one in outcomes}
-    is_whole |= {id(said.reply): not said.why_cut for said in turns}
-    return {one.number for one in outcomes if one.fault or not is_whole[id(one.origin)]}
+    is_whole = {reply: _has_stop_reason(one) for reply, one in outcomes.items()}
+    is_whole |= {said.reply: not said.why_cut for said in turns if said.reply}
+    return {one.number for reply, one in outcomes.items() if one.fault or not is_whole[reply]}
 
 
 def _has_stop_reason(outcome: Outcome) -> bool:

@@ -5,7 +5,14 @@ import tracemalloc
 
 import pytest
 
-from accumulator import IncompleteStream, InvalidStream, accumulate, accumulate_all, check
+from accumulator import (
+    IncompleteStream,
+    InvalidStream,
+    accumulate,
+    accumulate_all,
+    check,
+    text_stream,
+)
 from accumulator.reading.log_reader import LogReader
 from tests.captures.support import (
     assistant,
@@ -98,6 +105,26 @@ def test_where_a_reply_comes_both_ways_its_events_count():
         assert bodies(data) == [accumulate(data)] == [body("a", id="a")]
 
 
+@pytest.mark.parametrize("stop_reason", [None, "end_turn"])
+def test_a_start_that_was_printed_late_does_not_double_its_first_block(stop_reason):
+    late = start(id="a", content=[words("Hel")], stop_reason=stop_reason)
+    data = json_lines(INIT, *events([late, *text(0, "Hel", "lo"), *end()]), RESULT)
+    assert bodies(data, strict=True) == [accumulate(data)] == [body("Hello", id="a")]
+    assert fold_bytes(data) == body("Hello", id="a")
+    assert list(text_stream(data)) == ["Hel", "lo"]
+    assert check(data) == []
+
+
+def test_blocks_that_came_only_in_the_start_stay():
+    begun = events([start(id="a", content=[use("t")])])
+    for rest, content in ([], [use("t")]), (text(1, "Hi"), [use("t"), words("Hi")]):
+        data = json_lines(*begun, *events([*rest, *end()]))
+        assert bodies(data)[0]["content"] == fold_bytes(data)["content"] == content
+    with pytest.raises(IncompleteStream) as caught:
+        fold_bytes(json_lines(*begun))
+    assert caught.value.partial["content"] == [use("t")]
+
+
 def test_a_sub_agent_without_events_is_among_those_with():
     main = events([start(id="a"), *call(0, "{}"), *end("tool_use")])
     sub = assistant("sub", words("x"), parent_tool_use_id="toolu_1")
@@ -158,6 +185,11 @@ def test_reading_goes_on_after_a_damaged_line():
     assert endings(warned) == [(0, "not_json"), (1, None), (2, None)]
     lines[3] = lines[3][:30] + b"\n"
     assert endings(b"".join(lines)) == [(1, "not_json"), (2, None)]
+
+
+def test_a_reply_whose_first_line_is_damaged_is_not_whole():
+    data = transcript(user("Go"), assistant("a", words("Yes")), assistant("a", use("t")))
+    assert endings(data.replace(b'"Yes"', b"Yes")) == [(0, "not_json"), (1, "not_json")]
 
 
 def test_a_bad_block_is_the_folds_to_refuse():

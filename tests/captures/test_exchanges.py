@@ -225,3 +225,13 @@ def test_a_compression_that_cannot_be_read_names_its_package():
     else:
         packed = brotli.compress(STREAM.encode())
         assert accumulate(cassette(interaction(packed, content_encoding="br"))) == body()
+
+
+def test_a_comment_that_speaks_of_data_is_no_event():
+    assert bodies(b"# Test data: recorded in May\n" + cassette(interaction(stream()))) == [body()]
+
+
+def test_r_saves_a_body_compressed_and_in_base64():
+    exchange = interaction("")
+    exchange["response"]["body"] = {"raw_gzip": b64(zlib.compress(stream().encode()))}
+    assert bodies(yaml.dump({"http_interactions": [exchange]}).encode()) == [body()]

@@ -12,6 +12,7 @@ from tests.captures.support import (
     COOKIE,
     KEY,
     ROWS,
+    URL,
     assistant,
     body,
     cassette,
@@ -158,21 +159,63 @@ def test_a_prompt_that_was_typed_during_a_turn_is_kept(history):
     assert stored(history)[2:] == ["of t2+of t1", "Hurry", "Done"]
 
 
+SUMMARY = "This session is being continued from a previous conversation."
+
+
+def compacted(before, form, kept=None):
+    after = [user("More"), assistant("c", words("Hi"))]
+    boundary = {"type": "system", "subtype": "compact_boundary"}
+    if form == "stream-json":
+        boundary["compact_metadata"] = {"preserved_segment": {"head_uuid": kept}}
+        lines = [*before, boundary, user(words(SUMMARY)), *after]
+        return json_lines(*(line | {"session_id": "s", "parentUuid": ""} for line in lines))
+    summary = user(SUMMARY, isCompactSummary=True)
+    if form == "no boundary":
+        return transcript(*before, summary | {"parentUuid": None}, *after)
+    boundary |= {"parentUuid": None, "logicalParentUuid": "b"}
+    boundary["compactMetadata"] = {"preservedSegment": {"headUuid": kept}}
+    return transcript(*before, boundary, summary, *after)
+
+
+@pytest.mark.parametrize("form", ["transcript", "stream-json"])
 @pytest.mark.parametrize(
-    ("kept", "order"), [(None, ["Done", "Summary"]), ("b", ["Summary", "Done"])]
+    ("kept", "order"), [(None, ["Done", SUMMARY]), ("b", [SUMMARY, "Done"])], ids=["all", "most"]
 )
-def test_all_is_stored_and_a_summary_is_sent_for_what_it_replaced(history, kept, order):
-    boundary = {"type": "system", "subtype": "compact_boundary", "parentUuid": None}
-    boundary |= {
-        "logicalParentUuid": "b",
-        "compactMetadata": {"preservedSegment": {"headUuid": kept}},
-    }
-    after = [user("Summary", isCompactSummary=True), user("More"), assistant("c", words("Hi"))]
-    imported(transcript(*PARALLEL, boundary, *after))
-    assert stored(history) == ["Go", "t1+t2", "of t2+of t1", *order, "More", "Hi"]
+def test_a_summary_is_sent_in_place_of_a_long_conversation(history, form, kept, order):
+    long = "Go" * 150_000
+    said = imported(compacted([user(long, uuid="go"), *PARALLEL[1:]], form, kept))
+    assert stored(history) == [long, "t1+t2", "of t2+of t1", *order, "More", "Hi"]
     first, *rest = gist(history.messages("c"))
-    assert "Summary" in first
-    assert rest == [*order[order.index("Summary") + 1 :], "More", "Hi"]
+    assert SUMMARY in first
+    assert rest == [*order[order.index(SUMMARY) + 1 :], "More", "Hi"]
+    assert f"sent as a summary ({3 if kept else 4})" in said
+
+
+@pytest.mark.parametrize("form", ["transcript", "stream-json", "no boundary"])
+def test_a_short_conversation_keeps_its_results_beside_its_summary(history, form):
+    assert "left aside" not in imported(compacted(PARALLEL, form))
+    sent = gist(history.messages("c"))
+    assert sent == ["Go", "t1+t2", "of t2+of t1", "Done", SUMMARY, "More", "Hi"]
+
+
+def test_a_prompt_that_reads_like_a_summary_is_none(history):
+    imported(transcript(user("Go" * 150_000), assistant("a", words("Yes")), user(SUMMARY)))
+    assert len(history.messages("c")) == 3
+
+
+def test_a_call_that_ran_before_its_stream_broke_keeps_its_result(history):
+    """Claude Code runs a call as soon as it is whole, and goes on from it."""
+    ran, cut = call(0, "{}", id="t1"), call(1, '{"pa', id="t2")[:-1]
+    log = json_lines(
+        *events([start(id="a"), *ran]),
+        assistant("a", use("t1")),
+        user(result("t1")),
+        *events([*cut, {"type": "message_stop"}, start(id="b"), *text(0, "Done"), *end()]),
+    )
+    history.append("c", {"role": "user", "content": "Go"})
+    imported(log, exit_code=3)
+    assert gist(history.messages("c")) == ["Go", "t1", "of t1", "Done"]
+    assert "unanswered_call" not in invoke("history", "check", input=log).output
 
 
 @pytest.mark.parametrize(
@@ -310,6 +353,28 @@ def test_no_key_or_cookie_reaches_the_store(history, tmp_path):
     assert stored(history)[1:] == ["[redacted] [redacted] [redacted]"] * 2
     kept = printed.encode() + b"".join(path.read_bytes() for path in tmp_path.glob("chat.db*"))
     assert [secret for secret in said.split() if secret.encode() in kept] == []
+
+
+@pytest.mark.parametrize("url", ["https://example.com/login", URL])
+def test_the_keys_of_other_exchanges_are_hidden_too(history, url):
+    said = f"{KEY} {COOKIE}"
+    bare = interaction(stream(said, id=COOKIE), asking({"role": "user", "content": said}))
+    bare["request"]["headers"] = {}
+    data = cassette(bare, bare, interaction({"ok": True}, {}, url, status=401))
+    imported(data, "--message", 1)
+    assert stored(history)[1:] == ["[redacted] [redacted]"] * 2
+    for more in [], ["--message", 1, "--json"]:
+        printed = invoke("explain", *more, input=data).output
+        assert ("[redacted]" in printed, KEY in printed, COOKIE in printed) == (True, False, False)
+
+
+def test_the_model_and_the_host_of_a_call_are_no_keys(history):
+    said = "us.anthropic.claude-haiku-4-5 at bedrock.example.com"
+    url = "https://bedrock.example.com/model/us.anthropic.claude-haiku-4-5/invoke"
+    exchange = interaction(body(said), ASK, url)
+    exchange["request"]["headers"] |= {":authority": ["bedrock.example.com"]}
+    imported(cassette(exchange))
+    assert stored(history) == ["Hello", said]
 
 
 def test_check_gives_the_place_of_a_problem_in_the_files_own_terms():

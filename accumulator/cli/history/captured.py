@@ -10,17 +10,22 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from accumulator.captures import SavedResponse
-from accumulator.captures.session import Said, Session
+from accumulator.captures.session import Said
 from accumulator.cli.choosing import without_secrets
 from accumulator.fold.errors import StreamError
+from accumulator.fold.values import encode_json
 from accumulator.history.position import finished_turn
 from accumulator.history.recording import interrupted_turn
 from accumulator.history.sending.prefix import fingerprint_of_request
 from accumulator.history.turn import Turn, as_turn, as_turns
-from accumulator.reading.log_reader import LogReader, Outcome, outcome_of
+from accumulator.reading.log_reader import Outcome, outcome_of
 from accumulator.reading.reader import Reader
+from accumulator.reading.whole_log import WholeLog
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,6}))?Z")
+# A summary loses the results that it stands for, so it takes their place only to make room. This is
+# about a quarter of the smallest context window.
+_WORTH_SUMMARIZING_BYTES = 200_000
 
 
 class Captured(NamedTuple):
@@ -40,36 +45,40 @@ def reply_turn(outcome: Outcome) -> Turn:
 # Claude Code.
 
 
-def session_of(reader: LogReader, outcomes: list[Outcome]) -> Session:
-    """Of a reader that `keeps_lines`."""
-    lines = reader.claude_code and reader.claude_code.kept
-    return Session(lines or [], {id(one.origin): one.message for one in outcomes if one.message})
-
-
-def of_session(reader: LogReader, outcomes: list[Outcome]) -> Captured:
-    session, by_reply = session_of(reader, outcomes), {id(one.origin): one for one in outcomes}
-    conversations = {
-        agent and f"/agent-{agent}": [_turn(said, by_reply.get(id(said.reply))) for said in turns]
-        for agent, turns in session.conversations.items()
-    }
-    faults = [outcome.fault for outcome in outcomes if outcome.fault]
-    return Captured(conversations, faults, +session.left_aside)
+def of_session(log: WholeLog) -> Captured:
+    conversations = {}
+    for agent, all_said in log.conversations.items():
+        turns, first_sent = list[Turn](), 0
+        for said in all_said:
+            turn = _turn(said, log.outcome_of[said.reply] if said.reply else None)
+            if said.is_summary and _size(turns[first_sent:]) > _WORTH_SUMMARIZING_BYTES:
+                text = "\n".join(str(block.get("text", "")) for block in turn.blocks)
+                turn, first_sent = replace(turn, summary=text), len(turns)
+            turns.append(turn)
+        log.left_aside["turns that are stored, but sent as a summary"] += first_sent
+        conversations[agent and f"/agent-{agent}"] = turns
+    faults = [outcome.fault for outcome in log.outcomes if outcome.fault]
+    return Captured(conversations, faults, +log.left_aside)
 
 
 def _turn(said: Said, outcome: Outcome | None) -> Turn:
     try:
-        turn = reply_turn(outcome) if outcome else as_turn(said.message)
+        if not outcome:
+            turn = as_turn(said.message)
+        elif outcome.fault and said.answers and said.reply and said.reply.blocks:
+            turn = replace(as_turn(said.message), status="complete")  # Its calls ran.
+        else:
+            turn = reply_turn(outcome)
     except ValueError as error:
         raise ValueError(f"line {said.at.number}: {error}") from None
     if said.why_cut and not turn.error:
         turn = replace(turn, status="interrupted", error=said.why_cut)
-    elif said.answers and said.reply and said.reply.body:  # Its calls ran, whatever else was lost.
-        turn = replace(turn, status="complete", error=None)
-    if said.is_summary:
-        turn = replace(turn, summary="\n".join(str(one.get("text", "")) for one in turn.blocks))
-    time = _TIME.fullmatch(str(said.at.line.get("timestamp")))
-    created_at = f"{time[1]}.{time[2] or '':0<6}Z" if time else ""
-    return replace(turn, created_at=created_at)
+    time = _TIME.fullmatch(str(said.at.time))
+    return replace(turn, created_at=f"{time[1]}.{time[2] or '':0<6}Z" if time else "")
+
+
+def _size(turns: list[Turn]) -> int:
+    return sum(len(encode_json(turn.blocks)) for turn in turns)
 
 
 # Cassettes and HAR files.

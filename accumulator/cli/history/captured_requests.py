@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from accumulator.captures.opener import needs_opening
 from accumulator.cli.choosing import chosen, without_secrets
-from accumulator.cli.history.captured import session_of
-from accumulator.reading.log_reader import LogReader, Outcome
+from accumulator.reading.whole_log import WholeLog
 
 
 class Sent(NamedTuple):
@@ -27,25 +26,24 @@ def captured_requests(data: bytes, message: int | None) -> list[Sent] | None:
 
     None if this is no capture.
     """
-    reader = LogReader()
-    reader.keeps_lines = True
-    outcomes = list(reader.logged_outcomes(data))
+    log = WholeLog(data)
+    reader = log.reader
     if reader.exchanges:
         responses, calls = reader.exchanges.responses, reader.exchanges.calls
         picked = map(without_secrets, chosen(responses, message) if message else calls)
         return [Sent(saved.request, saved.place) for saved in picked if saved.request]
     if reader.claude_code:
-        return _of_log(reader, outcomes, message)
-    if needs_opening(data) and (fault := outcomes[-1].fault):
+        return _of_log(log, message)
+    if needs_opening(data) and (fault := log.outcomes[-1].fault):
         raise fault
     return None
 
 
-def _of_log(reader: LogReader, outcomes: list[Outcome], message: int | None) -> list[Sent]:
+def _of_log(log: WholeLog, message: int | None) -> list[Sent]:
     """With `message`, only what came before that reply."""
-    wanted = next((one.origin for one in outcomes if one.number == message), None)
+    wanted = next((one.origin for one in log.outcomes if one.number == message), None)
     found = []
-    for turns in session_of(reader, outcomes).conversations.values():
+    for turns in log.conversations.values():
         if message:
             ends = (n for n, said in enumerate(turns) if wanted and said.reply is wanted)
             turns = turns[: next(ends, 0)]

@@ -1,5 +1,6 @@
 """Tell what kind of file `history import` was given, and read all of it before storing any."""
 
+import gc
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,8 @@ from accumulator.fold.values import encode_json
 from accumulator.history.errors import HistoryError
 from accumulator.history.transfer import Exported, parse_lines
 from accumulator.history.turn import TURN_DEPTH, Turn, as_turn, as_turns, checked_name
-from accumulator.reading.log_reader import LogReader, outcome_of
+from accumulator.reading.log_reader import outcome_of
+from accumulator.reading.whole_log import WholeLog
 from accumulator.sources import Source
 from accumulator.wire.document import parse_document, to_text
 
@@ -45,6 +47,7 @@ class Import(NamedTuple):
 
 def read_imports(files: tuple[str, ...], into: str | None, message: int | None) -> list[Import]:
     """One for each file, with the names under which its conversations are to be stored."""
+    gc.set_threshold(100_000)  # The turns only grow in number, and hold no cycles.
     imports = [_read_file(file, message) for file in files]
     if not any(found.conversations for found in imports):
         faults = [fault for found in imports for fault in found.faults]
@@ -141,9 +144,12 @@ def _news(name: str, stored: list[Turn], turns: list[Turn]) -> list[Turn]:
 
 def _read_file(file: str, message: int | None) -> Import:
     try:
-        data = read_bytes(file)
-        is_known = message or _LOG.match(data) or needs_opening(data)
-        found = _responses(data, message) if is_known else _read(data)
+        if _is_saved_log(file):
+            found = _responses(Path(file), message)
+        else:
+            data = read_bytes(file)
+            is_known = message or _LOG.match(data) or needs_opening(data)
+            found = _responses(data, message) if is_known else _read(data)
     except StreamError as error:
         raise stream_failure(error, file) from error
     except ValueError as error:
@@ -153,6 +159,14 @@ def _read_file(file: str, message: int | None) -> Import:
         conversations={name: one for name, one in conversations if one.turns or one.updated_at},
         file=file,
     )
+
+
+def _is_saved_log(file: str) -> bool:
+    """Such a file may be very large, and need not be held whole."""
+    if file == "-" or not Path(file).is_file():
+        return False
+    with Path(file).open("rb") as opened:
+        return bool(_LOG.match(opened.read(_HEAD)))
 
 
 def _read(data: bytes) -> Import:
@@ -185,9 +199,8 @@ def _read_lines(data: bytes, why_no_document: ValueError) -> Import:
 
 def _responses(source: Source, message: int | None = None) -> Import:
     """A stream, a log or a capture."""
-    reader = LogReader()
-    reader.keeps_lines = True
-    outcomes = list(reader.logged_outcomes(source))
+    log = WholeLog(source)
+    reader, outcomes = log.reader, log.outcomes
     if reader.exchanges:
         if not (responses := reader.exchanges.responses):
             raise InvalidStream("not_a_stream", reader.why_empty)
@@ -195,7 +208,7 @@ def _responses(source: Source, message: int | None = None) -> Import:
     if message:
         outcomes = [outcome_of(picked(source, message), reader.another())]
     elif reader.claude_code:
-        return _as_import(of_session(reader, outcomes))
+        return _as_import(of_session(log))
     turns = [reply_turn(outcome) for outcome in outcomes if outcome.message is not None]
     return Import("stream", {"": Exported(turns)}, [one.fault for one in outcomes if one.fault])
 
