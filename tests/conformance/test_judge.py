@@ -1,6 +1,5 @@
 """The judge is exact about bodies, lenient about errors, and says what came nearest."""
 
-
 import pytest
 
 from accumulator.conformance.cases import Accepted, Case
