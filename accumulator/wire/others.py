@@ -20,7 +20,7 @@ _APIS = {
 # A stream inside one of these is quoted or escaped, or has other responses around it.
 _CONTAINERS = {
     r"(?i)^ *<(!doctype html|html|head|body|pre)\b": "an HTML page, perhaps a proxy's error page",
-    r"\A\s*<\?xml": "an XML file",
+    r"\A\s*<(\?xml|[A-Za-z][\w:-]*[ >])": "an XML or HTML file",
     r"\Ahttprr trace": "a trace of httprr, which is not read",
     r"\A\d+:\d+:\w+;": "a flow file of mitmproxy; save it as HAR, with `--set hardump=FILE`",
     r"^@@ -\d": "a patch",
@@ -31,7 +31,9 @@ _CONTAINERS = {
         "compressed, as with gzip or zip; unpack it, or use curl --compressed"
     ),
 }
-_QUOTED = r"""["'`](event|data):|["'`]\Z|("{3}|'{3}|[=(] ?`|<<[-~]\S{1,40})\\?\s*\Z|\x00"""
+_QUOTED = (
+    r"""["'`](event|data):|["'`]\Z|("{3}|'{3}|(?<![^\s=(\[])["'`]|<<[-~]\S{1,40})\\?\s*\Z|\x00"""
+)
 
 _PRINTOUTS = {
     r'"type": ?"result",\s*"subtype"': (
