@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -390,17 +390,18 @@ class History:
     ) -> tuple[NextRequest, int]:
         """With the id of its branch. `prompts` are taken to follow the stored turns."""
 
-        def news(branch: Branch) -> tuple[tuple[int, int], list[Turn]]:
+        def news(branch: Branch) -> tuple[tuple[int, int], list[Turn], Sequence[bytes]]:
             version = branch.id, branch.revision
             known = progress.length if version == progress.version else 0
-            return version, with_orphans(branch, known, parse=parse_to_replay)
+            turns, texts = branch.read_with_texts(known, None, parse_to_replay)
+            return version, turns + [t for t in Drafts(branch).orphans() if t.number > known], texts
 
         progress = self._cache[checked_name(conversation)].progress
         while True:
-            version, turns = self._read(conversation, news)
+            version, turns, texts = self._read(conversation, news)
             if version != progress.version:
                 progress = Progress(version)
-            if advanced := progress.advanced([*turns, *prompts], setting):
+            if advanced := progress.advanced([*turns, *prompts], texts, setting):
                 break
             progress = Progress()
         progress, made = advanced

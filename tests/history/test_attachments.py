@@ -12,7 +12,7 @@ from PIL import Image
 
 from accumulator.fold.values import encode_json
 from accumulator.history import History, check_request, repair_request, replay
-from accumulator.history.sending import attachments
+from accumulator.history.sending import attachments, rules
 from tests.history.support import CITATION, PNG, assistant, reply, result, use, user, words
 
 PDF = b"%PDF-1.4\n%%EOF\n"
@@ -263,3 +263,16 @@ def test_pillow_is_loaded_only_for_an_image():
         "check_history([{'role': 'user', 'content': 'Hi'}]); print('PIL' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("loads_at", [2, 3, 5])
+def test_what_is_stored_but_not_sent_takes_no_room(history, monkeypatch, loads_at):
+    monkeypatch.setattr(rules, "SAFE_REQUEST_BYTES", 200_000)  # Half is kept for the other keys.
+    history.append("trip", user("Hello"))
+    for number in range(1, 8):
+        said = reply(words("a" * 15_000), id=str(number), unknown="b" * 15_000)
+        history.extend("trip", [said, user(image(padding=300)) if number > 3 else user("More")])
+        if number >= loads_at:
+            made = history.replay("trip")
+            assert made == replay(history.turns("trip"))
+            assert bool(made.changes) == (number == 7)

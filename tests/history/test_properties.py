@@ -15,6 +15,7 @@ from accumulator.history.sending import rules
 from accumulator.history.sending.mender import Mender
 from accumulator.history.sending.replay import next_request
 from accumulator.history.sending.setting import Setting
+from accumulator.history.turn import as_blocks
 from tests.history.support import (
     CITATION,
     FALLBACK,
@@ -371,3 +372,22 @@ def test_the_short_way_for_ordinary_turns_gives_what_the_rules_give(examples):
         assert outcome(turns) == expected
 
     run()
+
+
+@pytest.mark.parametrize("examples", [20, pytest.param(300, marks=pytest.mark.slow)])
+def test_what_a_first_load_keeps_is_what_it_gave(tmp_path, examples):
+    @seeded(examples)
+    @given(st.lists(exchanges(), min_size=2, max_size=6))
+    def run(conversation):
+        turns = [user("Hello"), *(turn for exchange in conversation for turn in exchange)]
+        history.extend(name := next(names), turns)
+        for _ in range(3):
+            messages = history.messages(name)
+            assert messages == replay(turns).messages
+            for message in messages:
+                for block in as_blocks(message["content"]):
+                    block.clear()
+
+    names = map(str, count())
+    with History(tmp_path / "chat.db") as history:
+        run()

@@ -22,7 +22,7 @@ from accumulator.history.sending.attachments import Ledger, note
 from accumulator.history.sending.blocks import BlockMender, fit_to_be_last, without_blank
 from accumulator.history.sending.findings import Findings, Part, Place, part, text_part
 from accumulator.history.sending.marks import mend_marks
-from accumulator.history.sending.outbox import Outbox, Run, place_of, size_of
+from accumulator.history.sending.outbox import Outbox, Run, place_of
 from accumulator.history.sending.pairing import Pairing
 from accumulator.history.sending.references import References, uncite_documents
 from accumulator.history.sending.schema import (
@@ -58,7 +58,7 @@ class Mender:
 
     def _begin(self, in_thread: bool = False) -> None:
         self.pairing = Pairing(self.findings, is_stored=self.is_stored, in_thread=in_thread)
-        self.outbox, self.ledger = Outbox(), Ledger()
+        self.outbox, self.ledger = Outbox(self.setting.room), Ledger()
         self.references = References(self.setting, in_thread)
         self.held: list[Part] = []  # System messages that wait until the user has spoken.
         self._last_sent_reply = 0
@@ -130,7 +130,7 @@ class Mender:
         ledger, setting = self.ledger.copy() if images else self.ledger, self.setting
         for image in images:
             ledger.add(image, len(self.outbox.runs))
-        if not ledger.fits(self.outbox.size + size_of(run), setting.room, setting.max_images):
+        if not ledger.fits(self.outbox.size + run.size, setting.room, setting.max_images):
             return False
         self.ledger, self._last_reply, self._last_sent_reply = ledger, 0, last_reply
         self.outbox.add_run(run, messages)

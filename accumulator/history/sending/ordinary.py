@@ -4,6 +4,7 @@ It decides nothing. It takes only what plainly needs no mending, and leaves all 
 mender; a test holds the two to the same result.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -25,15 +26,21 @@ _DIRECT = {"type": "direct"}
 
 
 def add_ordinary(
-    mender: Mender, turns: list[Turn], start: int, number: int, produced: Produced
+    mender: Mender,
+    turns: list[Turn],
+    start: int,
+    number: int,
+    produced: Produced,
+    texts: Sequence[bytes] = (),
 ) -> int:
     """Add whole exchanges from `start` on: each a reply, and the user turns up to the next reply.
 
     `number` is that of the first turn, and `produced` holds for replies with the same prefix.
-    Gives how many turns were taken.
+    `texts` are the first of the turns as they were stored. Gives how many turns were taken.
     """
     if number <= mender.by_the_rules or not mender.takes_runs():
         return 0
+    first = number - start  # The number of `turns[0]`.
     messages: list[JSONObject] = []
     origins: list[Origins] = []
     ids: dict[str, int] = {}  # Of the calls, each with the index of its turn.
@@ -48,32 +55,31 @@ def add_ordinary(
         turn = turns[index]
         message = turn.message
         content: Any = message.get("content")
-        if len(message) == 2 and message.get("role") == "user":
+        role, keys = message.get("role"), len(message)
+        if role == "user" and keys == 2:
             if turn.omitted:
                 break
-            if is_answering:
-                if not _answers(content, waiting, number + index - start, images, mender):
+            if not is_answering:
+                if not _is_words(content):
                     break
-            elif not _is_words(content):
+            elif not _answers(content, waiting, first + index, images, mender):
                 break
-            if is_answering and messages[-1]["role"] == "user":
+            elif index != end + 1:  # Results that follow results.
                 if not mender.is_stored:
                     break
-                _join(messages[-1], content, origins, number + index - start)
-            else:
-                messages.append({"role": "user", "content": content})
-                origins.append(number + index - start)
+                _join(messages, content, origins, first + index)
+                is_whole = not waiting
+                continue
+            messages.append(message)
+            origins.append(first + index)
             is_whole = not waiting
             continue
-        if not is_whole or turn.discarded:
+        if not is_whole or turn.discarded or role != "assistant":
             break
-        if len(message) == 2 and message.get("role") == "assistant":
-            end, kept = index, len(messages)
-        elif message.get("stop_reason") in _STOPS:
-            end, kept = index, len(messages)
-            if message.get("container") or "tool_calls" in message:
-                break
-        else:
+        if keys != 2 and message.get("stop_reason") not in _STOPS:
+            break
+        end, kept = index, len(messages)
+        if message.get("container") or "tool_calls" in message:
             break
         if turn.omitted or (kept and (needs_digest or len(images) >= _MOST_IMAGES)):
             break
@@ -95,19 +101,19 @@ def add_ordinary(
             elif kind == "thinking":
                 if message.get("model") != author:
                     author = message.get("model")
-                    may_think = mender.takes_thinking(produced, number + index - start, author)
+                    may_think = mender.takes_thinking(produced, first + index, author)
                 signature = block.get("signature")
                 if not (may_think and len(block) == 3 and signature and type(signature) is str):
                     break
                 if type(block.get("thinking")) is not str:
                     break
-                thinkers.append(number + index - start)
+                thinkers.append(first + index)
             else:
                 break
         else:
             if content:
                 messages.append({"role": "assistant", "content": content})
-                origins.append(number + index - start)
+                origins.append(first + index)
                 is_answering, is_whole = bool(waiting), False
                 continue
         break
@@ -119,17 +125,30 @@ def add_ordinary(
     del messages[kept:], origins[kept:]
     while ids and next(reversed(ids.values())) >= end:
         ids.popitem()
-    after = number + end - start
+    after = first + end
     images = [image for image in images if image.at[0] < after]
     last_thinker = next(one for one in reversed(thinkers) if one < after)
     last_reply = next(at for at in range(end - 1, -1, -1) if turns[at].role == "assistant")
     last_kind = as_blocks(messages[-1]["content"])[-1]["type"]
     with suppress(UnicodeEncodeError):
-        run = Run(msgspec.json.encode(messages), origins, "user", last_kind, last_thinker)
-        if mender.add_run(run, messages, ids.keys(), images, number + last_reply - start):
+        source = _source(messages, origins, texts if end <= len(texts) else (), first)
+        run = Run(source, origins, "user", last_kind, last_thinker)
+        if mender.add_run(run, messages, ids.keys(), images, first + last_reply):
             return end - start
     mender.by_the_rules = after  # So that these are not tried again and again.
     return 0
+
+
+def _source(
+    messages: list[JSONObject], origins: list[Origins], texts: Sequence[bytes], first: int
+) -> bytes | list[bytes]:
+    """For a `Run`. `first` is the number of the first text. Joined results have none."""
+    if not texts:
+        return msgspec.json.encode(messages)
+    return [
+        texts[number - first] if isinstance(number, int) else msgspec.json.encode(message)
+        for message, number in zip(messages, origins, strict=True)
+    ]
 
 
 def _is_call(block: JSONObject) -> bool:
@@ -194,10 +213,13 @@ def _answers(
     return True
 
 
-def _join(answer: JSONObject, results: list[Any], origins: list[Origins], number: int) -> None:
+def _join(
+    messages: list[JSONObject], results: list[Any], origins: list[Origins], number: int
+) -> None:
     """Results that were stored apart go in one message."""
     if isinstance(places := origins[-1], int):
         places = origins[-1] = {(): (places,)}
+    earlier = messages[-1]["content"]
     for position in range(len(results)):
-        places[(len(answer["content"]) + position,)] = (number, "content", position)
-    answer["content"] = answer["content"] + results
+        places[(len(earlier) + position,)] = (number, "content", position)
+    messages[-1] = {"role": "user", "content": earlier + results}

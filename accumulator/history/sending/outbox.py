@@ -7,8 +7,10 @@ cannot change them, and a fresh copy is quick to make.
 from bisect import bisect_right
 from collections.abc import Callable
 from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -22,21 +24,47 @@ Path = tuple[int, ...]  # The positions that lead to a block in a message; () is
 Origins = int | dict[Path, Place]
 
 
-class Run(NamedTuple):
+class _ToSend(msgspec.Struct, gc=False):
+    role: str
+    content: msgspec.Raw
+
+
+_part_to_send = msgspec.json.Decoder(_ToSend).decode
+
+
+@dataclass(frozen=True)
+class Run:
     """One message that was mended, or many that needed nothing."""
 
-    text: bytes  # An array.
+    source: bytes | list[bytes]  # Its `text`, or each message as it was stored.
     origins: list[Origins]
     role: str | None  # Of its last message; None if that only sets options.
     last_kind: str | None  # The type of that message's last block.
     last_thinker: int  # The number of the last turn with signed thinking, or 0.
     has_marks: bool = False
 
+    @cached_property
+    def text(self) -> bytes:
+        """An array. A first load has the messages at hand, and so never asks for it."""
+        if isinstance(self.source, bytes):
+            return self.source
+        return msgspec.json.encode(list(map(_part_to_send, self.source)))
+
+    @cached_property
+    def size(self) -> int:
+        """Its bytes in a request, with one comma. Stored messages give only an upper bound."""
+        if isinstance(self.source, bytes):
+            return len(self.source) - 1
+        return sum(map(len, self.source)) + len(self.source)
+
 
 class Outbox:
-    def __init__(self) -> None:
+    """Its `size` is exact once it has passed `room`. Until then it may be too high."""
+
+    def __init__(self, room: int) -> None:
         self.runs: list[Run] = []
         self.size = 0
+        self._room, self._is_measured = room, True
         self.with_thinking: set[int] = set()  # Indices of runs.
         self._at_hand: dict[int, list[JSONObject]] = {}  # What the latest runs were made from.
         self._digest = RunningDigest()
@@ -64,7 +92,14 @@ class Outbox:
         if messages:
             self._at_hand[len(self.runs)] = messages
         self.runs.append(run)
-        self.size += size_of(run)
+        self._is_measured &= isinstance(run.source, bytes)
+        self._grow(run.size)
+
+    def _grow(self, size: int) -> None:
+        self.size += size
+        if self.size > self._room and not self._is_measured:
+            self.runs = [replace(run, source=run.text) for run in self.runs]
+            self.size, self._is_measured = sum(run.size for run in self.runs), True
 
     def rewrite(self, index: int, edit: Callable[[Part], None]) -> None:
         """Go back on the messages of a run. One that is left without content is taken out."""
@@ -76,7 +111,7 @@ class Outbox:
         if new.text == old.text:
             return
         self.runs[index] = new
-        self.size += size_of(new) - size_of(old)
+        self._grow(new.size - old.size)
         self._at_hand.pop(index, None)
         if not new.last_thinker:
             self.with_thinking.discard(index)
@@ -91,7 +126,7 @@ class Outbox:
             if self.runs[index].role:
                 break
         while self.runs and not self.runs[-1].origins:
-            self.size -= size_of(self.runs.pop())
+            self.size -= self.runs.pop().size
 
     def digest(self) -> str:
         """That of all the messages so far."""
@@ -127,11 +162,6 @@ class Outbox:
             return place_of(origins[run][index - starts[run]], path)
 
         return origin
-
-
-def size_of(run: Run) -> int:
-    """Its bytes in a request: with one comma, and without its brackets."""
-    return len(run.text) - 1
 
 
 def _run_of(messages: list[Part]) -> Run:

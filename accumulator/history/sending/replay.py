@@ -1,6 +1,6 @@
 """Replay of a list of turns: all at once, or going on from where it was the last time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -94,7 +94,7 @@ class Progress(NamedTuple):
         return of_messages + (self.setting.head_size if self.setting else 0)
 
     def advanced(
-        self, turns: list[Turn], setting: Setting
+        self, turns: list[Turn], texts: Sequence[bytes], setting: Setting
     ) -> "tuple[Progress, NextRequest] | None":
         """With the turns after the checkpoint, which it uses up. None if that no longer holds."""
         checkpoint, next_created_at = self.checkpoint, self.next_created_at
@@ -109,7 +109,7 @@ class Progress(NamedTuple):
         else:
             replayer = checkpoint.copy(setting)
         if settled := _settled(turns):
-            replayer.add(turns[:settled])
+            replayer.add(turns[:settled], () if checkpoint else texts)
             if later := replayer.checkpoint():
                 checkpoint, next_created_at = later, turns[settled].created_at
         replayer.add(turns[settled:])

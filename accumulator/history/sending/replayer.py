@@ -6,7 +6,7 @@ reply is always quoted in a user message, never sent as the assistant's own, so 
 request can begin with this one.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple, TypedDict
 
@@ -53,11 +53,14 @@ class _Body(TypedDict, total=False):
 _parse_body = msgspec.json.Decoder(_Body).decode
 
 
-def parse_to_replay(data: bytes) -> Any:
-    """A stored message, without a response's `usage` and the like."""
-    if not data.startswith(b'{"role":"user"') and "stop_reason" in (body := _parse_body(data)):
-        return body
-    return parse_plain_json(data)
+def parse_to_replay(texts: Sequence[bytes]) -> list[Any]:
+    """Stored messages, without a response's `usage` and the like."""
+    return [
+        body
+        if text[:14] != b'{"role":"user"' and "stop_reason" in (body := _parse_body(text))
+        else parse_plain_json(text)
+        for text in texts
+    ]
 
 
 class Replay(NamedTuple):
@@ -120,7 +123,7 @@ class Replayer:
         twin.mender = self.mender.copy(setting)
         return twin
 
-    def add(self, turns: list[Turn]) -> None:
+    def add(self, turns: list[Turn], texts: Sequence[bytes] = ()) -> None:
         """An interrupted turn must come in the same call as the attempts that follow it."""
         mender, summarized, index = self.mender, self.basis.summarized, 0
         while index < len(turns):
@@ -131,7 +134,7 @@ class Replayer:
                 if "stop_reason" in turn.message or mender.pairing.answer:
                     mender.pairing.close_answer()
                 if number > summarized:
-                    taken = add_ordinary(mender, turns, index, number, self._produced(turn))
+                    taken = add_ordinary(mender, turns, index, number, self._produced(turn), texts)
             index, self.length = index + (taken or 1), self.length + (taken or 1)
             if taken:
                 continue

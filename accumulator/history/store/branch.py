@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from sqlalchemy import BigInteger, bindparam, delete, func, select, update
 
 from accumulator.fold.shapes import JSONObject
-from accumulator.fold.values import encode_json, parse_plain_json
+from accumulator.fold.values import encode_json
 from accumulator.history.errors import ConversationMoved, DamagedStore
 from accumulator.history.sending.prefix import UNKNOWN, canonical
 from accumulator.history.sending.replay import has_thinking
@@ -103,24 +103,24 @@ class Branch:
 
     # Reading.
 
-    def read(
-        self, after: int = 0, through: int | None = None, parse: rows.Parser = parse_plain_json
-    ) -> list[Turn]:
+    def read(self, after: int = 0, through: int | None = None) -> list[Turn]:
+        return self.read_with_texts(after, through, rows.parse_whole)[0]
+
+    def read_with_texts(self, after: int, through: int | None, parse: rows.Parser) -> rows.Read:
         if type(self.length) is not int or not 0 <= self.shared <= self.length:
             raise DamagedStore(f"{self.owner} is damaged: its length is {self.length!r:.40}")
         through = _NO_END if through is None else min(through, _NO_END)
         last = min(through, self.length)
         if after >= last:
-            return []
+            return [], ()
         found: list[Row] = []
         for span in reversed(list(self._spans(after, through))):
             found += self.transaction.rows(
                 _TURNS, key=span.branch, after=span.after, through=span.through
             )
-        read = rows.from_rows(found, after + 1, last, self.owner, parse)
-        for number, annotation in self._annotations(after, last).items():
-            read[number - after - 1] = rows.annotated(read[number - after - 1], annotation)
-        return read
+        read, texts = rows.from_rows(found, after + 1, last, self.owner, parse)
+        rows.annotate(read, after + 1, self._annotations(after, last))
+        return read, texts
 
     def latest_first(self, down_to: int = 0) -> Iterator[Turn]:
         """For a search that soon ends."""
@@ -234,7 +234,7 @@ class Branch:
         usage: UsageByModel = {}
         for row in self.transaction.rows(_TURNS, key=branch, after=shared, through=length):
             try:
-                add_usage(usage, rows.from_rows([row], row[0], row[0], self.owner))
+                add_usage(usage, rows.from_rows([row], row[0], row[0], self.owner)[0])
             except DamagedStore:  # Damage must never stop a deletion.
                 continue
         self.transaction.database.remove_turns(self.transaction, branch, length)
@@ -264,7 +264,7 @@ class Branch:
 
     def _annotations(self, after: int, through: int) -> dict[int, JSONObject]:
         found = self.transaction.rows(_ANNOTATIONS, key=self.id, after=after, through=through)
-        return {n: rows.from_annotation_row(n, crc, data, self.owner) for n, crc, data in found}
+        return rows.from_annotation_rows(found, self.owner)
 
     def _add_annotations(self, new: dict[int, JSONObject]) -> None:
         added = [rows.annotation_row(self.id, number, one) for number, one in new.items()]

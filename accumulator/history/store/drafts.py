@@ -15,12 +15,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from sqlalchemy import BigInteger, bindparam, cast, delete, extract, func, select, update
 
-from accumulator.fold.values import parse_plain_json
 from accumulator.history.errors import DamagedStore
 from accumulator.history.recording import recover
 from accumulator.history.store.branch import Branch
 from accumulator.history.store.database import Database, Row, Transaction, no_fork
-from accumulator.history.store.rows import Parser
 from accumulator.history.store.sqlite import create_private, is_locked
 from accumulator.history.store.tables import branches, drafts, leases, new_id
 from accumulator.history.turn import Turn
@@ -191,11 +189,9 @@ def locked(transaction: Transaction, name: str, *, create: bool = True) -> Branc
     return branch
 
 
-def with_orphans(
-    branch: Branch, after: int = 0, limit: int | None = None, parse: Parser = parse_plain_json
-) -> list[Turn]:
+def with_orphans(branch: Branch, after: int = 0, limit: int | None = None) -> list[Turn]:
     """The turns as a reader sees them. A reader never writes, so drafts stay drafts."""
-    turns = branch.read(after, None if limit is None else after + limit, parse)
+    turns = branch.read(after, None if limit is None else after + limit)
     if len(turns) != limit:
         turns += [turn for turn in Drafts(branch).orphans() if turn.number > after]
     return turns[:limit]

@@ -54,7 +54,7 @@ def copy(source: Transaction, target: Transaction, suffix: str = "") -> None:
 def _copy_turns(branch: Branch, found: list[Row], length: int, copies: Copies) -> None:
     length = length if type(length) is int and length >= 0 else len(found)
     try:
-        copies.complete(branch, rows.from_rows(found, 1, length, branch.owner))
+        copies.complete(branch, rows.from_rows(found, 1, length, branch.owner)[0])
     except DamagedStore:  # It is kept as it is, to be named when it is read, and stops no other.
         branch.transaction.insert(turns, [(branch.id, *row) for row in found])
         branch.save(length, found[-1][1] if found else "")

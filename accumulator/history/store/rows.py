@@ -1,13 +1,14 @@
 """Turns to rows and back. A row that is not as it was written is never passed over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import compress, count, repeat
+from functools import partial
+from itertools import compress, repeat
 from typing import Any
 from zlib import crc32
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from accumulator.fold.errors import InvalidStream
 from accumulator.fold.shapes import JSONObject
@@ -16,7 +17,11 @@ from accumulator.history.errors import DamagedStore
 from accumulator.history.store.database import Row
 from accumulator.history.turn import ANNOTATIONS, Status, Turn, notes_of
 
-Parser = Callable[[bytes], Any]
+Parser = Callable[[Sequence[bytes]], Iterable[Any]]
+# Turns, and the JSON of their messages. That is left out if any holds half of a surrogate pair.
+Read = tuple[list[Turn], Sequence[bytes]]
+
+parse_whole: Parser = partial(map, parse_plain_json)
 
 _UNREADABLE = (TypeError, ValueError, RecursionError, InvalidStream)
 _COMPLETE: Status = "complete"  # Unless its notes say otherwise.
@@ -48,14 +53,26 @@ def from_annotation_row(number: int, checksum: int, data: bytes, owner: str) -> 
     return annotation
 
 
-def annotated(turn: Turn, annotation: JSONObject) -> Turn:
-    lists = {key: tuple(value) for key, value in annotation.items() if type(value) is list}
-    return replace(turn, **annotation | lists)
+def from_annotation_rows(rows: Sequence[Row], owner: str) -> dict[int, JSONObject]:
+    """By number. As with turns, the slower way is taken only if something is amiss."""
+    with suppress(*_UNREADABLE):
+        sound = {n: parse_plain_json(data) for n, checksum, data in rows if crc32(data) == checksum}
+        if len(sound) == len(rows):
+            return sound
+    return {n: from_annotation_row(n, checksum, data, owner) for n, checksum, data in rows}
+
+
+def annotate(turns: list[Turn], first: int, annotations: dict[int, JSONObject]) -> None:
+    """In place, which is quicker than `replace`. So only for turns that are still being read."""
+    for number, annotation in annotations.items():
+        turn = turns[number - first]
+        for key, value in annotation.items():
+            force_setattr(turn, key, tuple(value) if type(value) is list else value)
 
 
 def from_rows(
-    rows: Sequence[Row], first: int, last: int, owner: str, parse: Parser = parse_plain_json
-) -> list[Turn]:
+    rows: Sequence[Row], first: int, last: int, owner: str, parse: Parser = parse_whole
+) -> Read:
     """The turns from `first` to `last`, of rows in order. `owner` names their conversation."""
     if rows and (rows[0][0], rows[-1][0], len(rows)) == (first, last, last - first + 1):
         with suppress(*_UNREADABLE):
@@ -66,34 +83,28 @@ def from_rows(
         if row[0] != due:
             break
         try:
-            turns += _turns([row], parse_json)
+            turns += _turns([row], partial(map, parse_json))[0]
         except _UNREADABLE as error:
             raise _damaged(f"{owner}: turn {due}", error) from None
     if (due := first + len(turns)) <= last:
         raise DamagedStore(f"{owner}: turn {due} is missing")
     if due > last + 1:
         raise DamagedStore(f"{owner} is damaged: it has more than its {last} recorded turns")
-    return turns
+    return turns, ()
 
 
-def _turns(rows: Sequence[Row], parse: Parser) -> list[Turn]:
+def _turns(rows: Sequence[Row], parse: Parser) -> Read:
     """A column at a time, so that the loops run in C."""
     numbers, times, checksums, notes, texts = zip(*rows, strict=True)
     if tuple(map(crc32, notes, map(crc32, texts))) != checksums:
         raise ValueError("it does not match its checksum")
-    turns = list(map(Turn, map(parse, texts), repeat(_COMPLETE), numbers, times))
+    turns = list(map(Turn, parse(texts), repeat(_COMPLETE), numbers, times))
     # Most replies have the same notes: the system and the tools.
-    noted = {one: _with_notes(one) for one in set(notes) if one}
-    for index in compress(count(), notes):
-        like, turn = noted[notes[index]], turns[index]
-        turns[index] = replace(
-            like,
-            message=turn.message,
-            number=turn.number,
-            created_at=turn.created_at,
-            invalid_inputs=like.invalid_inputs.copy(),
-        )
-    return turns
+    noted = {one: _noted(one) for one in set(notes) if one}
+    for turn, one in compress(zip(turns, notes, strict=True), notes):
+        for key, value in noted[one]:
+            force_setattr(turn, key, value.copy() if type(value) is dict else value)
+    return turns, texts
 
 
 def from_usage_column(data: bytes, owner: str) -> dict[str, JSONObject]:
@@ -103,9 +114,11 @@ def from_usage_column(data: bytes, owner: str) -> dict[str, JSONObject]:
         raise _damaged(f"{owner}: a sum of usage", error) from None
 
 
-def _with_notes(notes: bytes) -> Turn:
-    fields = {"status": _COMPLETE} | parse_json(notes) | {"message": {}}
-    return msgspec.convert(fields, Turn, str_keys=True)
+def _noted(notes: bytes) -> list[tuple[str, Any]]:
+    """The fields of a turn that these notes set."""
+    fields = parse_json(notes)
+    like = msgspec.convert(fields | {"message": {}}, Turn, str_keys=True)
+    return [(key, getattr(like, key)) for key in fields]
 
 
 def _damaged(what: str, error: Exception) -> DamagedStore:
