@@ -6,6 +6,7 @@ from inspect import iscoroutinefunction
 from typing import Any, NamedTuple, TypeVar
 
 from accumulator.conversation.attempt import Attempt
+from accumulator.history import Turn
 from accumulator.live import Chunk
 
 T = TypeVar("T")
@@ -37,6 +38,12 @@ class Read(Call):
 
 class Write(Call):
     """A call that writes to the store, and is made even if its task is cancelled."""
+
+
+class Run(Call):
+    """A call of a tool. If its task is cancelled and it runs on, its result is still stored."""
+
+    as_turn: Callable[[Any], Turn]  # From its outcome.
 
 
 class Sleep(NamedTuple):

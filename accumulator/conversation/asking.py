@@ -12,6 +12,7 @@ from anthropic import APIStatusError
 
 from accumulator.conversation.actions import Actions, Call, Read, Show, Sleep, Write
 from accumulator.conversation.attempt import Attempt, back_off
+from accumulator.conversation.budget import PartialCount
 from accumulator.conversation.endpoint import Endpoint, Unanswered
 from accumulator.conversation.errors import ContextOverflow
 from accumulator.conversation.request import NO_RESUMPTION, head_for
@@ -21,6 +22,7 @@ from accumulator.fold.shapes import JSONObject
 from accumulator.history import AsyncHistory, ConversationMoved, History, Recording, Turn
 from accumulator.history.annotations import omit, restore
 from accumulator.history.recording import Limits
+from accumulator.history.sending.counting import countable
 from accumulator.history.sending.replayer import NextRequest
 from accumulator.history.sending.schema import objects, runs_at_server
 from accumulator.history.sending.setting import Setting
@@ -39,7 +41,7 @@ _LOSSES = ("bad_attachment", "over_limit")
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     endpoint: Endpoint
     history: History | AsyncHistory
     name: str
@@ -56,13 +58,15 @@ class Settings:
 class Asker:
     """`turns` are those that the call has read or stored, from the prompt at least."""
 
-    settings: Settings
+    options: Options
     keywords: JSONObject
     history: History
     lease: Lease
     turns: list[Turn]
     is_shown: bool
     made: NextRequest | None = None  # The latest request.
+    partial_count: PartialCount | None = None  # Of the request that is to be answered.
+    _branch: int = 0
     _refused_resumption: JSONObject | None = None
 
     @property
@@ -101,15 +105,15 @@ class Asker:
     def check_prompt(self, prompt: Turn) -> Actions[None]:
         """Hold the request to the budget, as it would be with this prompt stored."""
         setting = Setting.for_request(head_for(self.keywords, [prompt]))
-        made, _ = yield Read(self.history._replay, self.settings.name, setting, prompt)
+        made, self._branch = yield Read(self.history._replay, self.options.name, setting, prompt)
         yield from self._check_budget(made, stored=made.replay.length - 1)
 
     def next_request(self) -> Actions[NextRequest]:
-        head, name = head_for(self.keywords, self.turns), self.settings.name
+        head, name = head_for(self.keywords, self.turns), self.options.name
         if self._refused_resumption and head.get("resumption") == self._refused_resumption:
             head["resumption"] = NO_RESUMPTION
-        made, branch = yield Read(self.history._replay, name, Setting.for_request(head))
-        self.lease.check(branch)
+        made, self._branch = yield Read(self.history._replay, name, Setting.for_request(head))
+        self.lease.check(self._branch)
         if made.replay.length != self.length:  # Its messages may end in another writer's reply.
             raise ConversationMoved(name, self.length, made.replay.length)
         self.made = cast(NextRequest, made)
@@ -117,16 +121,16 @@ class Asker:
 
     def _send(self, made: NextRequest) -> Actions[Recording]:
         """Until a response is whole, or may not be asked for again."""
-        settings, sdk_retries = self.settings, 0
-        at_most_once = _may_have_unseen_effects(made) and not settings.retry_server_calls
-        send = partial(settings.endpoint.open, at_most_once=at_most_once)
+        options, sdk_retries = self.options, 0
+        at_most_once = _may_have_unseen_effects(made) and not options.retry_server_calls
+        send = partial(options.endpoint.open, at_most_once=at_most_once)
         for number in count(1):
             attempt = Attempt(
                 partial(send, made.request, sdk_retries),
                 Recording(Limits(), prefix=made.prefix, expect=self.length),
                 is_shown=self.is_shown,
-                may_retry=number <= settings.max_retries and not at_most_once,
-                may_repeat_server_calls=settings.retry_server_calls,
+                may_retry=number <= options.max_retries and not at_most_once,
+                may_repeat_server_calls=options.retry_server_calls,
             )
             self.lease.record(attempt.recording)
             try:
@@ -141,7 +145,7 @@ class Asker:
                 if failed := (yield Write(self.lease.flush)):
                     self.turns.append(failed)
                 sdk_retries += attempt.sdk_retries
-                delay = back_off(settings.retry_delay, number)
+                delay = back_off(options.retry_delay, number)
                 log.info("attempt %d failed; the next is in %.2f s: %s", number, delay, error)
                 yield Show(DiscardChunk(str(error), number, delay))
             yield Sleep(delay)
@@ -150,13 +154,19 @@ class Asker:
 
     def _check_budget(self, made: NextRequest, stored: int) -> Actions[None]:
         """A request for a summary is the way back under the budget, so it is never kept out."""
-        if (budget := self.settings.token_budget) is None or made.request.get("compaction"):
+        self.partial_count = None
+        if (budget := self.options.token_budget) is None or made.request.get("compaction"):
             return
+        part = countable(made.request)
         try:
-            tokens = (yield Call(self.settings.endpoint.counter(made.request))).input_tokens
+            tokens = (yield Call(self.options.endpoint.counter(part))).input_tokens
         except APIStatusError as error:
             yield from self._note_refusal(error, made, stored)
             raise
+        if part != made.request:
+            entry = self.history._cache[self.options.name]
+            self.partial_count = PartialCount(tokens, made, self._branch, entry)
+            tokens = self.partial_count.estimate
         if tokens > budget:
             raise ContextOverflow(f"the request has {tokens} tokens; the budget is {budget}")
 

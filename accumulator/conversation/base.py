@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from anthropic import NotGiven, Omit, Timeout, not_given
 
-from accumulator.conversation.asking import Settings
+from accumulator.conversation.asking import Options
 from accumulator.conversation.content import prompt_turn
 from accumulator.conversation.endpoint import Endpoint
 from accumulator.conversation.loop import Loop
@@ -18,7 +18,7 @@ from accumulator.history import AsyncHistory, History
 Content = str | Iterable[Any]  # Text, or the blocks of a user message.
 
 # In a request these would be wrong, and a stray `approve` would let every call run.
-_NOT_OF_A_REQUEST = {"messages", "tools", *Settings.__annotations__}
+_NOT_OF_A_REQUEST = {"messages", "tools", *Options.__annotations__}
 
 
 class BaseConversation:
@@ -56,7 +56,7 @@ class BaseConversation:
             raise TypeError("an async client or an AsyncHistory needs AsyncConversation")
         elif any(iscoroutinefunction(tool.call) for tool in toolbox.runnable.values()):
             raise TypeError("an async tool needs AsyncConversation")
-        self._settings = Settings(
+        self._options = Options(
             endpoint,
             history,
             name,
@@ -84,7 +84,7 @@ class BaseConversation:
         given = (self._keywords | _checked(request)).items()
         keywords = {key: value for key, value in given if not isinstance(value, (NotGiven, Omit))}
         prompt = None if content is None else prompt_turn(content)
-        return Loop(self._settings, keywords, prompt, is_shown=is_shown)
+        return Loop(self._options, keywords, prompt, is_shown=is_shown)
 
 
 def _checked(request: JSONObject) -> JSONObject:

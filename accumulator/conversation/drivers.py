@@ -2,19 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing
 from contextvars import copy_context
 from inspect import isawaitable
+from threading import Thread
 from typing import Any, cast
 
-from accumulator.conversation.actions import Call, Raised, Read, Show, Sleep, Write, advance
+from accumulator.conversation.actions import Call, Raised, Read, Run, Show, Sleep, Write, advance
 from accumulator.conversation.base import BaseConversation, Content
 from accumulator.conversation.errors import ConversationBusy
 from accumulator.conversation.loop import Loop
+from accumulator.conversation.tools import log
 from accumulator.fold.shapes import Message
-from accumulator.history import AsyncHistory, History
+from accumulator.history import AsyncHistory, ConversationDeleted, History
+from accumulator.history.store.lease import Lease
 from accumulator.live import Chunk
 from accumulator.sources import read, read_async
 
@@ -66,8 +69,8 @@ class Conversation(BaseConversation):
             raise ConversationBusy(_TAKEN_OVER)
 
     def _drive(self, loop: Loop) -> Generator[Chunk, None, None]:
-        history = cast(History, self._settings.history)
-        lease = history._lease(self._settings.name)
+        history = cast(History, self._options.history)
+        lease = history._lease(self._options.name)
         actions = loop.actions(history, lease)
         outcome: Any = None
         try:
@@ -133,9 +136,9 @@ class AsyncConversation(BaseConversation):
             raise ConversationBusy(_TAKEN_OVER)
 
     async def _drive(self, loop: Loop) -> AsyncGenerator[Chunk, None]:
-        store = cast(AsyncHistory, self._settings.history)
+        store = cast(AsyncHistory, self._options.history)
         history = await store._history()
-        lease = history._lease(self._settings.name)
+        lease = history._lease(self._options.name)
         actions = loop.actions(history, lease)
         outcome: Any = None
         try:
@@ -147,7 +150,7 @@ class AsyncConversation(BaseConversation):
                     elif isinstance(action, Sleep):
                         await asyncio.sleep(action.seconds)
                     elif isinstance(action, Call):
-                        outcome = await _without_blocking(action, store, lease.conversation)
+                        outcome = await _without_blocking(action, store, lease)
                     else:
                         async with (
                             action.send() as response,
@@ -164,18 +167,34 @@ class AsyncConversation(BaseConversation):
         await store._release(lease, None)
 
 
-async def _without_blocking(call: Call, store: AsyncHistory, conversation: str) -> Any:
+async def _without_blocking(call: Call, store: AsyncHistory, lease: Lease) -> Any:
     if isinstance(call, Read):
         return await store._read(lambda _: call.outcome())
     if isinstance(call, Write):
-        return await store._write(conversation, lambda _: call.outcome())
-    outcome = call.outcome() if call.is_async else await _in_own_thread(call)
+        return await store._write(lease.conversation, lambda _: call.outcome())
+    outcome = call.outcome() if call.is_async else await _in_own_thread(call, lease)
     return await outcome if isawaitable(outcome) else outcome
 
 
-def _in_own_thread(call: Call) -> Awaitable[Any]:
+async def _in_own_thread(call: Call, lease: Lease) -> Any:
     """The loop has few threads and needs them to connect. Slow tools would take them all."""
     executor = ThreadPoolExecutor(1, "conversation")
     job = executor.submit(copy_context().run, call.outcome)
     executor.shutdown(wait=False)
-    return asyncio.wrap_future(job)
+    try:
+        return await asyncio.wrap_future(job)
+    except asyncio.CancelledError:
+        if isinstance(call, Run) and not job.cancel():  # A thread cannot be stopped.
+            Thread(target=_store_late, args=(call, job, lease), name="conversation").start()
+        raise
+
+
+def _store_late(run: Run, job: Future[Any], lease: Lease) -> None:
+    """The lease does not wait for this: a tool that hangs must not keep the conversation busy."""
+    try:
+        if not isawaitable(outcome := job.result()):
+            lease.add_when_idle(run.as_turn(outcome))
+    except ConversationDeleted:
+        pass
+    except Exception as error:
+        log.warning("could not store the result of a tool whose task was cancelled: %s", error)

@@ -10,7 +10,6 @@ from anthropic import APIConnectionError, APIRequest, AsyncCallNext, CallNext, M
 from httpx2 import ConnectError, ConnectTimeout, PoolTimeout
 
 from accumulator.fold.shapes import JSONObject
-from accumulator.history.sending.counting import countable
 
 _TURNED_AWAY = (429, 529)  # After any other status, the server may have done its work.
 
@@ -40,8 +39,8 @@ class Endpoint:
         return messages.with_streaming_response.create(**keywords)
 
     def counter(self, request: JSONObject) -> Callable[[], Any]:
-        """The SDK's `count_tokens`, with the part of the request that it takes."""
-        messages, request = self._messages(self._client, request), countable(request)
+        """The SDK's `count_tokens`, for a request that is `countable`."""
+        messages = self._messages(self._client, request)
         known = _keywords(type(messages).count_tokens) - {"extra_body"}
         return partial(messages.count_tokens, **{k: request[k] for k in request if k in known})
 

@@ -15,8 +15,8 @@ from typing import cast
 
 from anthropic.lib.tools import ToolError
 
-from accumulator.conversation.actions import Actions, Call, Show, Write
-from accumulator.conversation.asking import Asker, Settings
+from accumulator.conversation.actions import Actions, Call, Raised, Show, Write
+from accumulator.conversation.asking import Asker, Options
 from accumulator.conversation.errors import (
     ContextOverflow,
     ConversationBusy,
@@ -24,14 +24,13 @@ from accumulator.conversation.errors import (
     TooManyRounds,
 )
 from accumulator.conversation.request import forced_choice, head_for, resumption_after
-from accumulator.conversation.tools import error_result, log
+from accumulator.conversation.tools import error_result, log, result_of, result_turn
 from accumulator.fold.grammar import CALL_TYPES, PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject, Message
 from accumulator.history import ConversationMoved, History, Turn
 from accumulator.history.position import Position, is_stalled, position, since_prompt
 from accumulator.history.store.branch import Branch
 from accumulator.history.store.lease import Lease, Occupied, once
-from accumulator.history.turn import as_turn
 from accumulator.live import DoneChunk, ToolResultChunk
 
 _WINDOW_FULL = "model_context_window_exceeded"
@@ -43,10 +42,10 @@ class Loop:
     """One `send`, `stream` or `resume`. Once its actions are done, `body` is the last reply."""
 
     def __init__(
-        self, settings: Settings, keywords: JSONObject, prompt: Turn | None, *, is_shown: bool
+        self, options: Options, keywords: JSONObject, prompt: Turn | None, *, is_shown: bool
     ) -> None:
         self.body: Message | None = None
-        self._settings, self._keywords, self._is_shown = settings, keywords, is_shown
+        self._options, self._keywords, self._is_shown = options, keywords, is_shown
         self._prompt = prompt
         self._rounds = self._stalls = 0
         self._turns: list[Turn] = []
@@ -55,7 +54,7 @@ class Loop:
         """The driver ends the lease, however these end. That stores a reply that was cut short."""
         self._lease = lease
         self._asker = Asker(
-            self._settings, self._keywords, history, lease, self._turns, self._is_shown
+            self._options, self._keywords, history, lease, self._turns, self._is_shown
         )
         at = yield from (self._begin(self._prompt) if self._prompt else self._take_up())
         if at:
@@ -63,7 +62,7 @@ class Loop:
 
     def _begin(self, prompt: Turn) -> Actions[Position]:
         add_prompt = once(lambda branch: [branch.add(prompt, None)])
-        if self._settings.token_budget is None:
+        if self._options.token_budget is None:
             self._turns += yield from self._take_lease(add_prompt)
         else:  # Once stored, a prompt that is too long would block all that follow.
             yield from self._take_lease(lambda _: [])
@@ -98,7 +97,7 @@ class Loop:
             is_cut = at.stop_reason == "max_tokens"
             if not _goes_on(at) or (is_cut and was_cut):
                 return  # The turn has ended, or a call will not fit however often it is tried.
-            if self._rounds >= self._settings.max_rounds:
+            if self._rounds >= self._options.max_rounds:
                 raise TooManyRounds(f"the turn is not over after {self._rounds} replies", self.body)
             was_cut = is_cut
             at = yield from self._ask()
@@ -110,6 +109,8 @@ class Loop:
         head = head_for(self._keywords, self._turns)
         recording = yield from self._asker.ask(is_counted=is_counted)
         at = Position(cast(Turn, self._lease.stop_recording()), [])
+        if self._asker.partial_count:
+            self._asker.partial_count.learn_from(at.reply)
         self._rounds += 1
         self._stalls = self._stalls + 1 if is_stalled(at.reply) else 0
         if "compaction" in head and not self._stalls:  # Or else the turn would never end.
@@ -131,7 +132,7 @@ class Loop:
         body = cast(Message, at.reply.message)
         if at.stop_reason == _WINDOW_FULL:
             return ContextOverflow("the reply was cut off by the context window", body)
-        if self._stalls > self._settings.max_retries:
+        if self._stalls > self._options.max_retries:
             lacking = "call" if at.stop_reason == "tool_use" else "summary"
             return ConversationError(f"the reply stopped for a {lacking}, but holds none", body)
         if at.stop_reason == "end_turn" and not all(map(at.is_whole, at.calls)):
@@ -144,17 +145,17 @@ class Loop:
     def _answer_calls(self, at: Position) -> Actions[None]:
         for call in at.unanswered:
             made = self._asker.made or (yield from self._asker.next_request())
-            objection = self._settings.toolbox.objection(call, at, made.withdrawn_tools)
+            objection = self._options.toolbox.objection(call, at, made.withdrawn_tools)
             result = objection or (yield from self._decline(call))
             if result:
                 add = once(partial(_add_result, result, self._asker.length))
                 [turn] = yield Write(self._lease.write, add)
             else:  # The result of a call that has run is kept, whatever happens.
                 result = yield from self._run(call, at)
-                self._lease.keep(_result_turn(result))
+                self._lease.keep(result_turn(result))
                 turn = yield Write(self._lease.flush)
             if turn.number != self._asker.length + 1:
-                raise ConversationMoved(self._settings.name, self._asker.length, turn.number - 1)
+                raise ConversationMoved(self._options.name, self._asker.length, turn.number - 1)
             self._turns.append(turn)
             at.results.append(result)
             yield Show(ToolResultChunk(call["id"], call["name"], result))
@@ -162,7 +163,7 @@ class Loop:
     def _decline(self, call: JSONObject) -> Actions[JSONObject | None]:
         """The error result of a call that `approve` refuses, or None."""
         try:
-            if (approve := self._settings.approve) and not (yield Call(approve, call)):
+            if (approve := self._options.approve) and not (yield Call(approve, call)):
                 raise ToolError("The user declined this call, so it was not run.")
         except ToolError as refusal:
             return error_result(call, refusal.content)
@@ -175,7 +176,11 @@ class Loop:
 
         if not (yield Write(self._lease.write, begin)):
             raise ConversationBusy(f"another process has just begun the call {call['id']!r}")
-        return (yield from self._settings.toolbox.run(call))
+        try:
+            outcome = yield self._options.toolbox.run(call)
+        except Exception as error:
+            outcome = Raised(error)
+        return result_of(call, outcome)
 
 
 def _goes_on(at: Position) -> bool:
@@ -183,12 +188,8 @@ def _goes_on(at: Position) -> bool:
     return bool(has_calls) or at.stop_reason in _GO_ON
 
 
-def _result_turn(result: JSONObject) -> Turn:
-    return as_turn({"role": "user", "content": [result]})
-
-
 def _add_result(result: JSONObject, expect: int, branch: Branch) -> list[Turn]:
-    return [branch.add(_result_turn(result), expect)]
+    return [branch.add(result_turn(result), expect)]
 
 
 def _log_oddities(head: JSONObject, at: Position) -> None:

@@ -8,12 +8,13 @@ from anthropic.lib.tools import BetaAsyncRunnableToolset, BetaRunnableToolset, T
 from anthropic.tools import ToolsetUsageError
 from anthropic.types.beta import BetaToolUseBlock
 
-from accumulator.conversation.actions import Actions, Call
+from accumulator.conversation.actions import Raised, Run
 from accumulator.conversation.content import result_content
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.tool_input import invalid_input
-from accumulator.history import missing_result
+from accumulator.history import Turn, missing_result
 from accumulator.history.position import Position
+from accumulator.history.turn import as_turn
 from accumulator.live.tool_results import tool_result
 
 log = logging.getLogger("accumulator.conversation")
@@ -80,23 +81,33 @@ class Toolbox:
             if call["id"] in failed
         )
 
-    def run(self, call: JSONObject) -> Actions[JSONObject]:
+    def run(self, call: JSONObject) -> Run:
         """The SDK validates the input, and only then calls the function."""
-        toolset = call.get("toolset_name")
-        try:
-            if toolset:
-                block = BetaToolUseBlock.construct(**call)
-                result = yield Call(self._toolsets[toolset].tool_result, block)
-                return {**result, **_result(call, result.get("content") or None)}
-            value = yield Call(self._functions[call["name"]].call, call["input"])
-            return _result(call, value)
-        except ToolError as error:
-            return error_result(call, error.content)
-        except Exception as error:
-            if toolset and isinstance(error, ToolsetUsageError):  # No model can mend the program.
-                raise
-            log.warning("the tool %r failed", call["name"], exc_info=True)
-            return error_result(call, repr(error)[:_MAX_ERROR_LENGTH])
+        if toolset := call.get("toolset_name"):
+            action = Run(self._toolsets[toolset].tool_result, BetaToolUseBlock.construct(**call))
+        else:
+            action = Run(self._functions[call["name"]].call, call["input"])
+        action.as_turn = lambda outcome: result_turn(result_of(call, outcome))
+        return action
+
+
+def result_of(call: JSONObject, outcome: Any) -> JSONObject:
+    """From what the tool returned, or `Raised`."""
+    toolset = call.get("toolset_name")
+    if not isinstance(outcome, Raised):
+        if toolset:
+            return {**outcome, **_result(call, outcome.get("content") or None)}
+        return _result(call, outcome)
+    if isinstance(error := outcome.error, ToolError):
+        return error_result(call, error.content)
+    if toolset and isinstance(error, ToolsetUsageError):  # No model can mend the program.
+        raise error
+    log.warning("the tool %r failed", call["name"], exc_info=error)
+    return error_result(call, repr(error)[:_MAX_ERROR_LENGTH])
+
+
+def result_turn(result: JSONObject) -> Turn:
+    return as_turn({"role": "user", "content": [result]})
 
 
 def error_result(call: JSONObject, content: Any) -> JSONObject:

@@ -35,6 +35,8 @@ class Entry:
     # What was asked for and has not come. It must not bring a deleted conversation back.
     awaits_reply: bool = False
     awaited_results: set[str] = field(default_factory=set)
+    # The tokens that a `Conversation` could not count, after what that figure holds for.
+    uncounted: tuple[object, int] = (None, 0)
 
     def note_request(self, request: Fingerprint, branch: int, length: int) -> None:
         with no_fork:

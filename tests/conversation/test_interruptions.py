@@ -16,6 +16,7 @@ from accumulator.conversation import AsyncConversation, ConversationBusy
 from accumulator.history import AsyncHistory, ConversationMoved
 from accumulator.serve import ReplayServer, Reply
 from tests.conversation.support import REQUEST, asks, result, says, sdk_client
+from tests.history.support import wait_for
 from tests.support import call, start, text
 
 YES = Reply.text("Yes.")
@@ -145,6 +146,59 @@ def test_a_second_task_is_refused_and_cancelling_a_tool_leaves_it_unknown(async_
 
     async_world.wait(main())
     assert "unknown" in async_world.last_results[0]["content"]
+
+
+def cancel_a_blocking_tool(world, *replies):
+    """Gives the chat, and what lets the tool return."""
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    @beta_tool
+    def weather(city: str) -> str:
+        has_begun.set()
+        may_end.wait(60)
+        return f"Snow in {city}"
+
+    async def main():
+        task = asyncio.create_task(chat.conversation.send("Hello"))
+        await asyncio.to_thread(has_begun.wait, 60)
+        task.cancel()
+        await asyncio.wait([task])
+
+    chat = world.chat(asks("Oslo"), *replies, tools=[weather])
+    world.wait(main())
+    return chat, may_end
+
+
+def test_a_blocking_tool_that_runs_on_has_its_result_stored(async_world):
+    chat, may_end = cancel_a_blocking_tool(async_world, YES)
+    may_end.set()
+    wait_for(lambda: len(async_world.turns()) == 3)
+    chat.resume()
+    assert async_world.last_results == [result("Oslo")]
+
+
+def test_a_tool_that_runs_on_neither_holds_up_nor_overtakes_a_later_call(async_world):
+    chat, may_end = cancel_a_blocking_tool(async_world, YES.stall(0.3, events=1), YES)
+
+    async def main():
+        task = asyncio.create_task(chat.conversation.resume())
+        await asyncio.to_thread(wait_for, lambda: len(async_world.sent) == 2)
+        may_end.set()
+        return await task
+
+    assert async_world.wait(main())["content"] == [says("Yes.")]
+    assert "unknown" in async_world.last_results[0]["content"]
+    wait_for(lambda: len(async_world.turns()) == 5)
+    chat.send()
+    assert "Snow in Oslo" in str(async_world.sent[-1]["messages"][-2])
+
+
+def test_a_tool_that_runs_on_does_not_bring_back_a_deleted_conversation(async_world):
+    _, may_end = cancel_a_blocking_tool(async_world)
+    async_world.history.delete("trip")
+    may_end.set()
+    wait_for(lambda: all(one.name != "conversation" for one in threading.enumerate()))
+    assert async_world.history.conversations() == []
 
 
 def test_a_new_prompt_does_not_run_the_calls_that_were_left(world):

@@ -10,7 +10,7 @@ from accumulator.history.sending import attachments, rules
 from accumulator.serve import Reply
 from tests.conversation.support import FAST, SEARCH, asks, says, use
 from tests.conversation.test_tools import tool_that
-from tests.history.support import IMAGE, reply, thought, user
+from tests.history.support import IMAGE, found, reply, search, thought, user
 
 YES = Reply.text("Yes.")
 MISLABELLED = IMAGE | {"source": IMAGE["source"] | {"media_type": "image/jpeg"}}
@@ -301,3 +301,24 @@ def test_a_linked_image_in_a_result_and_a_change_of_a_server_tool_are_not_counte
     sync_world.chat(YES, tools=tools, token_budget=999).resume()
     count, create = (str(request.body) for request in sync_world.server.requests)
     assert ("See:" in count, "file_1" in count, "file_1" in create) == (True, False, True)
+
+
+def test_the_budget_counts_what_the_last_reply_showed_to_be_uncounted(world):
+    world.server.count_tokens = lambda request: 10 * len(request.body["messages"])
+    linked = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
+    usage = {"input_tokens": 5, "cache_read_input_tokens": 85, "output_tokens": 1}
+    world.chat(Reply.message(says("A"), usage=usage), token_budget=100).send([linked])
+    world.history.append("trip", user(linked))
+    with pytest.raises(ContextOverflow, match="110 tokens"):
+        world.chat(YES, token_budget=100).resume()
+    world.history.compact("trip", "So far.", through=2)
+    assert world.chat(token_budget=100).resume()["content"] == [says("Yes.")]
+
+
+def test_the_usage_of_a_reply_that_searched_is_no_measure_of_its_request(sync_world):
+    sync_world.server.count_tokens = lambda request: 10
+    usage = {"input_tokens": 500, "output_tokens": 1}
+    searched = Reply.message(search(), found(), says("A"), usage=usage)
+    chat = sync_world.chat(searched, YES, tools=[SEARCH], token_budget=100)
+    chat.send()
+    assert chat.send()["content"] == [says("Yes.")]

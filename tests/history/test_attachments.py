@@ -94,7 +94,7 @@ RELABELLED = {
     "base64 for URLs": (image(urlsafe_b64encode(NOISE).decode()), "/data", image(NOISE)),
     "no padding": (image(PNG.rstrip("=")), "/data", image(PNG)),
     "a PDF as an image": (image(PDF), "/media_type", document()),
-    "an image as a PDF": (document(picture()) | {"title": "A"}, "/media_type", image()),
+    "an image as a PDF": (document(picture()), "/media_type", image()),
     "a PDF as bytes": (document(label="application/octet-stream"), "/media_type", document()),
     "a CSV": (document(b"a,b\n", "text/csv"), "/media_type", text_document("a,b\n")),
     "text as a PDF": (document("blå".encode()), "/media_type", text_document("blå")),
@@ -276,3 +276,10 @@ def test_what_is_stored_but_not_sent_takes_no_room(history, monkeypatch, loads_a
             made = history.replay("trip")
             assert made == replay(history.turns("trip"))
             assert bool(made.changes) == (number == 7)
+
+
+@pytest.mark.parametrize("data", [picture(), b"\0\xff"])
+def test_a_document_that_is_no_pdf_keeps_its_title_and_context(data):
+    _, [message] = mended(user(document(data) | {"title": "The map", "context": "From Ann"}))
+    assert all(part in str(message) for part in ("The map", "From Ann"))
+    assert (str(image()) in str(message)) == (data == picture())

@@ -154,7 +154,7 @@ TURNS = [
     user(result("a", [IMAGE])),
     user(result("b", [words(""), words("See:"), IMAGE])),
 ]
-OLD_IMAGE, OLD_PDF, OLD_LINK = ((3, f"/content/{position}") for position in range(3))
+OLD = OLD_IMAGE, OLD_PDF, OLD_LINK = [(3, f"/content/{position}") for position in range(3)]
 NEW_IMAGES = [(7, "/content/0/content/0"), (8, "/content/0/content/2")]
 THINKING = [(4, "/content/1"), (4, "/content/3")]
 INVALID = "Invalid `signature` in `thinking` block"
@@ -176,6 +176,10 @@ INVALID = "Invalid `signature` in `thinking` block"
         (Refusal("Could not process image"), NEW_IMAGES),
         (Refusal("Could not process PDF"), [OLD_PDF]),
         (Refusal("Unable to download the file."), [OLD_LINK]),
+        (Refusal("This URL is disallowed by the website's robots.txt file."), [OLD_LINK]),
+        (Refusal("Too much media: 98 document pages + 4 images > 100"), OLD),
+        (Refusal("too many images and documents: 104 + 1 > 100"), OLD),
+        (Refusal("messages.1.content.9.image.source.base64: Too large"), [OLD_IMAGE, OLD_LINK]),
         (Refusal("Only HTTPS URLs are supported."), [OLD_LINK]),
         (Refusal("No such thing: file_1.", 404), [OLD_PDF]),
         (Refusal("Gone", 404, error_code="file_expired"), [OLD_PDF]),
@@ -201,6 +205,13 @@ def test_which_blocks_an_error_is_about(history, error, blamed):
     assert [one.turn for one in after.changes if one.code == "omitted"] == [n for n, _ in blamed]
     history.restore("trip")
     assert history.request("trip", **HEAD) == before
+
+
+def test_a_missing_upload_takes_no_other_file_with_it(history):
+    history.append("trip", user(PDF, {"type": "container_upload", "file_id": "file_2"}))
+    assert history.omit_refused("trip", Refusal("File not found: file_2", 404))
+    kept, note = history.messages("trip")[0]["content"]
+    assert (kept, "the API refused it" in note["text"]) == (PDF, True)
 
 
 def test_an_error_that_names_no_place_takes_ever_older_images_until_none_is_left(history):

@@ -54,8 +54,9 @@ def mended(block: Part, max_image_bytes: int, findings: Findings) -> Part:
 
 
 def note(block: Part, reason: str) -> Part:
-    """What tells the model that a block was left out. It keeps the block's cache mark."""
-    made = text_part(wording.left_out(block["type"], reason), block.at)
+    """What tells the model that a block was left out. It keeps its words and its cache mark."""
+    lines = [wording.left_out(block["type"], reason), block.get("title"), block.get("context")]
+    made = text_part("\n".join(one for one in lines if one and isinstance(one, str)), block.at)
     if isinstance(mark := block.get("cache_control"), dict):
         made["cache_control"] = mark
     return made
@@ -116,7 +117,10 @@ class _Source:
         self._label(found or PLAIN_TEXT, labels, is_listed=is_url)
         if not found:
             source.update(type="text", data=text)
-        if is_image != (found in _FORMATS):
+        if found in _FORMATS and not is_image and (block.get("title") or block.get("context")):
+            # An image has no place for these words, but a document may hold an image.
+            block["source"] = {"type": "content", "content": [{"type": "image", "source": source}]}
+        elif is_image != (found in _FORMATS):
             for other in block.keys() - {"source", "cache_control"}:
                 del block[other]
             block["type"] = "document" if is_image else "image"

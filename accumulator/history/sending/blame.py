@@ -17,15 +17,18 @@ from accumulator.history.turn import as_blocks
 
 _PLACE = re.compile(r"messages[./](\d+)[./]content[./]([\w./]+)")
 _IMAGE, _DOCUMENT = frozenset({"image"}), frozenset({"document"})
+_FILES = ATTACHMENTS | {"container_upload"}
+_TOO_MANY = "too much media|too many images"  # The pages of PDFs count, and we cannot count those.
 # What the API says, by public reports, and the blocks that it then means: their types and source.
 _WORDS = [
     (re.compile(words, re.IGNORECASE), kinds, source)
     for words, kinds, source in [
         (r"invalid `?(signature|data)`? in `?(redacted_)?thinking", THINKING, None),
         (r"thinking`? blocks.* cannot be modified|bound to a different conv", THINKING, None),
-        (r"unable to download|media_download_failed|url_fetch_disabled", ATTACHMENTS, "url"),
-        (r"only https urls|url sources are not supported", ATTACHMENTS, "url"),
-        (r"file_expired|file not found", ATTACHMENTS, "file"),
+        (r"(unable|trying) to download|media_download_failed|robots\.txt", ATTACHMENTS, "url"),
+        (r"only https urls|url sources are not supported|url_fetch_disabled", ATTACHMENTS, "url"),
+        (r"file_expired|file not found", _FILES, "file"),
+        (_TOO_MANY, ATTACHMENTS, None),
         (r"could not process image|\.image\.source|image (exceeds|dimensions)", _IMAGE, None),
         (r"could not process pdf|\.(pdf|document)\.source|pdf (pages|specified)", _DOCUMENT, None),
         (r"document_text_limit_exceeded", _DOCUMENT, None),
@@ -52,22 +55,25 @@ def blamed(error: Exception, messages: list[JSONObject]) -> list[Sent]:
         for sent in _dispensable(index, (), as_blocks(message["content"]))
     ]
     meant = next(((kinds, source) for words, kinds, source in _WORDS if words.search(text)), None)
-    kinds, source = meant or (THINKING | ATTACHMENTS, None)
+    kinds, source = meant or (THINKING | _FILES, None)
     blocks = [one for one in blocks if one.block["type"] in kinds]
-    blocks = [one for one in blocks if not source or one.block["source"]["type"] == source]
+    blocks = [one for one in blocks if source in (None, _source(one.block)["type"])]
+    if re.search(_TOO_MANY, text, re.IGNORECASE):  # As when a rule foresees it: the older half.
+        media = [one for one in blocks if _source(one.block)["type"] not in ("text", "content")]
+        return media[: (len(media) + 1) // 2]
     last_reply = max((n for n, one in enumerate(messages) if one["role"] == "assistant"), default=0)
     places = [(int(index), inside) for index, inside in dict.fromkeys(_PLACE.findall(text))]
     found = [one for n, inside in places for one in _at(n, inside, blocks, messages, last_reply)]
     found = found or [one for one in blocks if _is_named(one.block, text)]
     if not found and meant and blocks:
-        found = _likeliest(blocks, places[0][0] if places else 0, last_reply)
+        found = _likeliest(blocks, places[0][0] if places else None, messages, last_reply)
     thinking = {one.message for one in found if one.block["type"] in THINKING}
     return [one for one in blocks if one in found or one.message in thinking]
 
 
 def _dispensable(index: int, path: Path, blocks: list[JSONObject]) -> Iterator[Sent]:
     for position, block in enumerate(blocks):
-        if block["type"] in THINKING or block["type"] in ATTACHMENTS:
+        if block["type"] in THINKING or block["type"] in _FILES:
             yield Sent(index, (*path, position), block)
         if inner := holder(block):
             yield from _dispensable(index, (*path, position), inner["content"])
@@ -81,10 +87,8 @@ def _at(
     if not (path := tuple(int(step) for step in steps if step.isdecimal())):
         return []
     readings = [(index, path)]
-    roles = groupby(range(len(messages)), key=lambda n: messages[n]["role"])
-    turns = [list(indices) for _, indices in roles]
     position = path[0]
-    for joined in turns[index] if index < len(turns) else ():
+    for joined in _joined(index, messages):
         if 0 <= position < (count := len(as_blocks(messages[joined]["content"]))):
             readings.append((joined, (position, *path[1:])))
         position -= count
@@ -98,18 +102,34 @@ def _at(
     return [one for one in found if one.message >= last_reply][:1] or found[:1]
 
 
+def _joined(index: int, messages: list[JSONObject]) -> list[int]:
+    """The messages at this index, if those of one role count as one."""
+    roles = groupby(range(len(messages)), key=lambda n: messages[n]["role"])
+    return next((list(indices) for n, (_, indices) in enumerate(roles) if n == index), [])
+
+
+def _source(block: JSONObject) -> JSONObject:
+    source: JSONObject = block.get("source") or {"type": "file", "file_id": block.get("file_id")}
+    return source
+
+
 def _is_named(block: JSONObject, text: str) -> bool:
-    source = block.get("source", {})
+    source = _source(block)
     name = source.get("file_id") or source.get("url")
     return isinstance(name, str) and bool(re.search(re.escape(name) + r"(?![\w/])", text))
 
 
-def _likeliest(blocks: list[Sent], first: int, last_reply: int) -> list[Sent]:
+def _likeliest(
+    blocks: list[Sent], index: int | None, messages: list[JSONObject], last_reply: int
+) -> list[Sent]:
     """If this is wrong, the error comes again, and then others are the likeliest.
 
     Later thinking goes with the earlier. And an attachment that has had a reply was once accepted.
     """
     if blocks[0].block["type"] in THINKING:
-        return [next((one for one in blocks if one.message >= first), blocks[0])]
+        return [next((one for one in blocks if one.message >= (index or 0)), blocks[0])]
+    if index is not None:
+        named = {index, *_joined(index, messages)}
+        blocks = [one for one in blocks if one.message in named] or blocks
     latest = min(last_reply, blocks[-1].message)
     return [one for one in blocks if one.message >= latest]

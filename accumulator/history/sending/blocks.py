@@ -15,6 +15,8 @@ from accumulator.wire.display import to_pointer
 
 _TYPE_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
 _OTHER_ROLES = {"ai": "assistant", "bot": "assistant", "model": "assistant", "developer": "system"}
+_OTHER_CONTENT_KEYS = ("parts", "text", "message")
+_KEYS_OF_WORDS = ("text", "value", "title", "context", "uri", "content", "resource")
 _VOID_THINKING = {"type": "thinking"}  # In place of one whose text can no longer be as signed.
 
 
@@ -46,7 +48,11 @@ class BlockMender:
             mend(rules.ROLE, place, f"sent the role {role!r:.40} as {message['role']!r}")
             role = message["role"]
         for key in list(message) if len(message) > 2 or "content" not in message else ():
-            if key not in ("role", "content", *(schema.SYSTEM_KEYS if role == "system" else ())):
+            if key in _OTHER_CONTENT_KEYS and message[key] and not message.get("content"):
+                detail = f"sent {key!r} as the content"
+                mend(rules.EXTRA_KEY, message.place(key), detail, "a message", key)
+                message["content"] = message.pop(key)
+            elif key not in ("role", "content", *(schema.SYSTEM_KEYS if role == "system" else ())):
                 self._drop_key(message, key, "a message")
         content, place = message.get("content"), message.place("content")
         if content and isinstance(content, list):
@@ -104,10 +110,8 @@ class BlockMender:
             return self._misplaced(block, role)
         if kind in THINKING and self._takes_unsigned and not schema.is_signed(block):
             return block
-        if (
-            kind in schema.ATTACHMENTS and "source" not in block and "data" in block
-        ):  # As MCP has it.
-            detail = "moved the data into a source"
+        if kind in schema.ATTACHMENTS and "source" not in block and "data" in block:
+            detail = "moved the data into a source"  # MCP has it beside the type.
             self._findings.mend(rules.REQUIRED_KEY, at, detail, f"the {kind}", "source")
             label = block.pop("mimeType", None) or block.pop("media_type", None)
             block["source"] = {"type": "base64", "media_type": label, "data": block.pop("data")}
@@ -179,15 +183,10 @@ class BlockMender:
         kind = block["type"]
         if role == "assistant" and kind not in (*schema.RESULT_PARTS, "tool_result", "output_text"):
             return None
-        words = [_as_text(block.get("text"))]
-        if kind.endswith("text") or words[0]:
-            return text_part(words[0], block.at) if words[0] else None
-        if isinstance(content := block.get("content"), str):
-            words.append(content)
-        words += [_as_text(one.get("text")) for one in schema.objects(content)]
-        return text_part(
-            "\n".join(filter(None, [wording.left_out(kind, reason), *words])), block.at
-        )
+        words = _words(block)
+        if not (kind.endswith("text") or block.get("text")):
+            words.insert(0, wording.left_out(kind, reason))
+        return text_part("\n".join(words), block.at) if words else None
 
     def _text(self, block: Part, role: str) -> Part | None:
         if not block["text"]:
@@ -351,6 +350,16 @@ def _without_halves(value: Any, at: Place, findings: Findings) -> Any:
     if mended != value and len(at) == 3 and str(value.get("type")) in THINKING:
         return _VOID_THINKING
     return mended
+
+
+def _words(block: JSONObject) -> list[str]:
+    """The text that a block of any shape holds."""
+    words = []
+    for key in _KEYS_OF_WORDS:
+        value = block.get(key)
+        for one in value if isinstance(value, list) else [value]:
+            words += _words(one) if isinstance(one, dict) and key != "text" else [_as_text(one)]
+    return list(filter(None, words))
 
 
 def _or(kinds: schema.Kinds) -> str:

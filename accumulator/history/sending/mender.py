@@ -328,7 +328,7 @@ class Mender:
                 if outbox.runs[index].role == "assistant":
                     outbox.rewrite(index, lambda message: uncite_documents(message, findings))
         if any(outbox.runs[index].last_thinker > going[0].at[0] for index in outbox.with_thinking):
-            self._binding.drop_sent("attachments had given way")
+            self._binding.drop_sent("attachments before it were left out")
         return True
 
     def prefix(self) -> Fingerprint:

@@ -164,7 +164,7 @@ def uncite_documents(message: Part, findings: Findings) -> None:
         if block["type"] == "text" and (citations := block.get("citations")):
             block["citations"] = [one for one in citations if "document_index" not in one]
             if block["citations"] != citations:
-                detail = "left out citations, since a document before them gave way"
+                detail = "left out citations, since a document before them was left out"
                 findings.change(rules.CITED_SOURCE.change, block.at[0], detail)
             if not block["citations"]:
                 del block["citations"]

@@ -105,14 +105,16 @@ SYSTEM_KEYS = ("clear_at", "output_config")
 RESPONSE_ONLY_CITATION_KEY = "file_id"
 
 _CLIENT_TOOLS = ("custom", "bash_2", "browser_", "computer_", "memory_", "text_editor_2", "wait_")
-_OTHER_PROVIDERS = frozenset(
+_OF_OTHER_APIS = frozenset(
     {"image_url", "input_text", "output_text", "reasoning", "tool_call", "tool-call", "tool-result"}
+    | {"input_image", "input_file", "input_audio"}
+    | {"audio", "resource", "resource_link"}  # MCP's.
 )
 
 
 def is_never_sent(kind: str) -> bool:
     """Whether this type belongs to `incomplete_content`, to a delta or to another API."""
-    return kind.startswith("incomplete_") or kind.endswith("_delta") or kind in _OTHER_PROVIDERS
+    return kind.startswith("incomplete_") or kind.endswith("_delta") or kind in _OF_OTHER_APIS
 
 
 def sound_id(call: JSONObject) -> str:

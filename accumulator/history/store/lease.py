@@ -10,6 +10,7 @@ three things:
 """
 
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -29,8 +30,8 @@ from accumulator.history.store.database import (
     Transaction,
     is_inside_transaction,
 )
-from accumulator.history.store.drafts import CLOCK, GIVE_UP, Drafts, part_row
-from accumulator.history.store.keeper import Keeper, log
+from accumulator.history.store.drafts import CLOCK, GIVE_UP, Drafts, locked, part_row
+from accumulator.history.store.keeper import INTERVAL_SECONDS, Keeper, log
 from accumulator.history.store.tables import leases, new_id
 from accumulator.history.turn import Turn, checked_name, now
 
@@ -184,6 +185,20 @@ class Lease:
             except HistoryError as error:
                 if error.unsaved and not self._keeper.database.is_closed:
                     log.warning("could not store a turn: %s", error)
+
+    def add_when_idle(self, turn: Turn) -> None:
+        """After the lease's end. It waits, since it would overtake any work that is under way."""
+
+        def add_if_idle(transaction: Transaction) -> bool:
+            branch = locked(transaction, self.conversation, create=False)
+            self.check(branch.id)
+            return not Drafts(branch).live and bool(add(branch))
+
+        add = once(lambda branch: [branch.add(turn, None)])
+        while not self._keeper.database.write(add_if_idle, LONG):
+            if not threading.main_thread().is_alive():
+                raise Occupied(f"the program ended while {self.conversation!r} was busy")
+            time.sleep(INTERVAL_SECONDS)
 
     def defer(self) -> None:
         """Have the keeper take the lease, since `take` has failed."""
