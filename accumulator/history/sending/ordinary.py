@@ -60,7 +60,7 @@ def add_ordinary(
             if turn.omitted:
                 break
             if not is_answering:
-                if not _is_words(content):
+                if not (content.strip() if type(content) is str else _is_words(content)):
                     break
             elif not _answers(content, waiting, first + index, images, mender):
                 break
@@ -131,24 +131,19 @@ def add_ordinary(
     last_reply = next(at for at in range(end - 1, -1, -1) if turns[at].role == "assistant")
     last_kind = as_blocks(messages[-1]["content"])[-1]["type"]
     with suppress(UnicodeEncodeError):
-        source = _source(messages, origins, texts if end <= len(texts) else (), first)
+        source: bytes | list[bytes] = list(texts[start:end])
+        if len(source) < end - start:
+            source = msgspec.json.encode(messages)
+        elif len(source) > kept:  # Results were joined.
+            source = [
+                texts[at - first] if isinstance(at, int) else msgspec.json.encode(one)
+                for one, at in zip(messages, origins, strict=True)
+            ]
         run = Run(source, origins, "user", last_kind, last_thinker)
         if mender.add_run(run, messages, ids.keys(), images, first + last_reply):
             return end - start
     mender.by_the_rules = after  # So that these are not tried again and again.
     return 0
-
-
-def _source(
-    messages: list[JSONObject], origins: list[Origins], texts: Sequence[bytes], first: int
-) -> bytes | list[bytes]:
-    """For a `Run`. `first` is the number of the first text. Joined results have none."""
-    if not texts:
-        return msgspec.json.encode(messages)
-    return [
-        texts[number - first] if isinstance(number, int) else msgspec.json.encode(message)
-        for message, number in zip(messages, origins, strict=True)
-    ]
 
 
 def _is_call(block: JSONObject) -> bool:
@@ -175,8 +170,6 @@ def _sound_image(block: Any, at: Place, mender: Mender) -> Part | None:
 
 
 def _is_words(content: Any) -> bool:
-    if type(content) is str:
-        return content != "" and not content.isspace()
     if type(content) is not list or not content:
         return False
     for block in content:

@@ -119,7 +119,8 @@ class Branch:
                 _TURNS, key=span.branch, after=span.after, through=span.through
             )
         read, texts = rows.from_rows(found, after + 1, last, self.owner, parse)
-        rows.annotate(read, after + 1, self._annotations(after, last))
+        found = self.transaction.rows(_ANNOTATIONS, key=self.id, after=after, through=last)
+        rows.annotate(read, after + 1, found, self.owner)
         return read, texts
 
     def latest_first(self, down_to: int = 0) -> Iterator[Turn]:
@@ -264,7 +265,7 @@ class Branch:
 
     def _annotations(self, after: int, through: int) -> dict[int, JSONObject]:
         found = self.transaction.rows(_ANNOTATIONS, key=self.id, after=after, through=through)
-        return rows.from_annotation_rows(found, self.owner)
+        return {n: rows.from_annotation_row(n, crc, data, self.owner) for n, crc, data in found}
 
     def _add_annotations(self, new: dict[int, JSONObject]) -> None:
         added = [rows.annotation_row(self.id, number, one) for number, one in new.items()]

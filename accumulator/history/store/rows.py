@@ -27,6 +27,13 @@ _UNREADABLE = (TypeError, ValueError, RecursionError, InvalidStream)
 _COMPLETE: Status = "complete"  # Unless its notes say otherwise.
 
 
+class _Begun(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    begun: tuple[str, ...]
+
+
+_parse_begun = msgspec.json.Decoder(_Begun).decode
+
+
 def turn_row(branch: int, turn: Turn) -> Row:
     notes = {key: value for key, value in notes_of(turn).items() if key not in ANNOTATIONS}
     message, encoded_notes = encode_json(turn.message), encode_json(notes) if notes else b""
@@ -53,20 +60,17 @@ def from_annotation_row(number: int, checksum: int, data: bytes, owner: str) -> 
     return annotation
 
 
-def from_annotation_rows(rows: Sequence[Row], owner: str) -> dict[int, JSONObject]:
-    """By number. As with turns, the slower way is taken only if something is amiss."""
-    with suppress(*_UNREADABLE):
-        sound = {n: parse_plain_json(data) for n, checksum, data in rows if crc32(data) == checksum}
-        if len(sound) == len(rows):
-            return sound
-    return {n: from_annotation_row(n, checksum, data, owner) for n, checksum, data in rows}
-
-
-def annotate(turns: list[Turn], first: int, annotations: dict[int, JSONObject]) -> None:
+def annotate(turns: list[Turn], first: int, rows: Sequence[Row], owner: str) -> None:
     """In place, which is quicker than `replace`. So only for turns that are still being read."""
-    for number, annotation in annotations.items():
+    for number, checksum, data in rows:
         turn = turns[number - first]
-        for key, value in annotation.items():
+        try:  # An agent has one for each reply, and nearly all hold only its begun calls.
+            if crc32(data) == checksum:
+                force_setattr(turn, "begun", _parse_begun(data).begun)
+                continue
+        except _UNREADABLE:
+            pass
+        for key, value in from_annotation_row(number, checksum, data, owner).items():
             force_setattr(turn, key, tuple(value) if type(value) is list else value)
 
 
