@@ -128,3 +128,10 @@ def test_an_error_in_any_dress_fails_the_stream(failure):
 def test_what_follows_a_fault_does_not_change_its_name():
     with pytest.raises(InvalidStream, match="not JSON"):
         fold_bytes(b'{"type": oops}\n{"a":1}{"type":"ping"}\n')
+
+
+@pytest.mark.parametrize("opening", ["<div>\n", "<response>\n", "VALUES('\n", 'reply = "\n'])
+def test_a_stream_inside_another_format_is_refused(opening):
+    with pytest.raises(InvalidStream) as caught:
+        accumulate(opening + FORMATS["sse"])
+    assert caught.value.code == "not_a_stream"
