@@ -6,6 +6,7 @@ those of sub-agents too, may come in between, and nothing marks a reply's last l
 messages, the reply also comes as `stream_event` lines, and those count: they have its true usage.
 """
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -237,6 +238,10 @@ class ClaudeCodeLog:
             del self._latest[reply.agent]
         if reply.is_given_up:
             return None
+        if reply.events and reply.fault and reply.fault.line:
+            # The first fault decides. What follows a lost line would only seem wrong in other ways.
+            sound = bisect_right(reply.lines, reply.fault.line)
+            del reply.events[sound:], reply.lines[sound:]
         if reply.body:
             # Some gateways give all replies one id, so the first block must be the same too.
             mark = hash((reply.id, _json(reply.blocks[:1])))

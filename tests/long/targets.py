@@ -141,7 +141,10 @@ def fuzz_any(data):
     """The decoder that recognises the format, with the fold and the live view behind it."""
     expected = repr(outcome(data))
     assert repr(outcome(chunks_of(data))) == expected
-    assert repr(live_outcome(data)) == expected
+    live = live_outcome(data)
+    # Unless it is shown live, a reply of Claude Code is held back, in case it is tried again.
+    if isinstance(live, dict) or b"stream_event" not in data:
+        assert repr(live) == expected
     check(data)
     with suppress(StreamError):
         list(accumulate_all(data))

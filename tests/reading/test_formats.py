@@ -135,3 +135,10 @@ def test_a_stream_inside_another_format_is_refused(opening):
     with pytest.raises(InvalidStream) as caught:
         accumulate(opening + FORMATS["sse"])
     assert caught.value.code == "not_a_stream"
+
+
+def test_a_damaged_line_of_claude_code_is_the_fault_and_not_what_follows_from_it():
+    lines = [WRAPPED[0], WRAPPED[1].replace('"event"', "event"), *WRAPPED[2:]]
+    with pytest.raises(InvalidStream) as caught:
+        accumulate("".join(lines))
+    assert (caught.value.code, caught.value.line) == ("not_json", 2)
