@@ -10,7 +10,7 @@ from scoreboard.gateways import GATEWAYS, grade
 from scoreboard.scores import scores_page
 
 cases = load_cases()
-gateways = [run for peer, routes in GATEWAYS for run in grade(peer, routes, cases)]
+gateways = [card for peer, routes in GATEWAYS for card in grade(peer, routes, cases)]
 peers, witnesses = run_peers(list(PEERS), cases)
 for name, page in [
     ("scoreboard.md", scores_page(peers, gateways)),

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from accumulator.conformance.candidate import Candidate, open_adapter
 from accumulator.conformance.cases import Case
 from accumulator.conformance.causes import REFUSES, by_cause, causes_of, heading, obscurity
 from accumulator.conformance.minimal import minimal
 from accumulator.conformance.peers import PEERS
-from accumulator.conformance.results import Result, Run
-from accumulator.conformance.session import Session, open_adapter
+from accumulator.conformance.results import Result, Scorecard
 from scoreboard.scores import title
 
 _INTRODUCTION = """\
@@ -34,44 +34,46 @@ class Witness:
     results: dict[str, Result]
 
 
-def run_peers(names: Sequence[str], cases: Sequence[Case]) -> tuple[list[Run], list[Witness]]:
+def run_peers(names: Sequence[str], cases: Sequence[Case]) -> tuple[list[Scorecard], list[Witness]]:
     with ExitStack() as stack:
-        sessions, runs = {}, []
+        candidates, cards = {}, []
         for name in names:
             print(f"Running {name}", file=sys.stderr)
             if not (peer := PEERS[name]).is_current():
                 peer.install()
-            session = sessions[name] = stack.enter_context(open_adapter(peer.launch()))
-            results = list(map(session.run, cases))
-            runs.append(Run(name, "", peer.versions(), session.graded_by, results))
-        return runs, list(_without_repeats(_distinct_faults(runs, sessions)))
+            candidate = candidates[name] = stack.enter_context(open_adapter(peer.launch()))
+            results = list(map(candidate.run, cases))
+            cards.append(Scorecard(name, "", peer.versions(), candidate.graded_by, results))
+        return cards, list(_without_repeats(_distinct_faults(cards, candidates)))
 
 
-def _distinct_faults(runs: Sequence[Run], sessions: dict[str, Session]) -> Iterator[Witness]:
+def _distinct_faults(
+    cards: Sequence[Scorecard], candidates: dict[str, Candidate]
+) -> Iterator[Witness]:
     """Only required cases count: the rest test preferences."""
     failures: dict[str, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        for result in run.results:
+    for card in cards:
+        for result in card.results:
             for cause in causes_of(result) if result.fails_run else ():
-                failures[cause][run.name].append(result)
+                failures[cause][card.name].append(result)
     for cause, by_peer in failures.items():
         while by_peer:  # Peers share a stream where one case shows the fault in all of them.
             case = min(next(iter(by_peer.values())), key=obscurity).case
-            peers = {name: sessions[name] for name in by_peer}
+            peers = {name: candidates[name] for name in by_peer}
             yield (witness := _shrunk(cause, case, peers))
             by_peer = {name: by_peer[name] for name in by_peer if name not in witness.results}
 
 
-def _shrunk(cause: str, case: Case, sessions: dict[str, Session]) -> Witness:
+def _shrunk(cause: str, case: Case, candidates: dict[str, Candidate]) -> Witness:
     """The fault of the first peer, and of each other that shows it on the same case."""
 
     def is_shown(name: str, case: Case) -> bool:
-        return cause in causes_of(sessions[name].run(case))
+        return cause in causes_of(candidates[name].run(case))
 
-    first, *others = sessions
+    first, *others = candidates
     names = [first, *(name for name in others if is_shown(name, case))]
     smallest = minimal(case, lambda smaller: all(is_shown(name, smaller) for name in names))
-    return Witness(cause, smallest, {name: sessions[name].run(smallest) for name in names})
+    return Witness(cause, smallest, {name: candidates[name].run(smallest) for name in names})
 
 
 def _without_repeats(witnesses: Iterable[Witness]) -> Iterator[Witness]:
@@ -97,18 +99,20 @@ def _is_mixed(witness: Witness) -> bool:
     return any(len(causes_of(result)) > 1 for result in witness.results.values())
 
 
-def faults_page(peers: Sequence[Run], gateways: Sequence[Run], witnesses: list[Witness]) -> str:
+def faults_page(
+    peers: Sequence[Scorecard], gateways: Sequence[Scorecard], witnesses: list[Witness]
+) -> str:
     lines = [_INTRODUCTION]
-    for run in peers:
-        if own := [n for n, witness in enumerate(witnesses, 1) if run.name in witness.results]:
-            lines.append(f"- {title(run)}: " + ", ".join(f"[{n}](#fault-{n})" for n in own))
+    for card in peers:
+        if own := [n for n, witness in enumerate(witnesses, 1) if card.name in witness.results]:
+            lines.append(f"- {title(card)}: " + ", ".join(f"[{n}](#fault-{n})" for n in own))
     lines.append("\n## Accumulators and frameworks\n")
     for number, witness in enumerate(witnesses, 1):
         lines += [f"### Fault {number}\n", *_shown(witness)]
     lines.append("## Gateways\n\nEach cause, with the number of required checks that it fails.")
-    for run in gateways:
-        lines.append(f"\n### {run.name}\n")
-        for group in by_cause(result for result in run.results if result.fails_run):
+    for card in gateways:
+        lines.append(f"\n### {card.name}\n")
+        for group in by_cause(result for result in card.results if result.fails_run):
             example = f"`{group.results[0].case.name}`: {_code(group.detail)}"
             lines.append(f"- {'; '.join(group.causes)} ({len(group.results)}), as in {example}")
     return "\n".join(lines) + "\n"

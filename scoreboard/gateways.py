@@ -17,7 +17,7 @@ from typing import NamedTuple
 from accumulator.conformance.cases import Case, load_cases
 from accumulator.conformance.gateway import MODEL, Gateway, gateway_checks, open_gateway
 from accumulator.conformance.peers import LITELLM_OFFLINE, Peer
-from accumulator.conformance.results import Run
+from accumulator.conformance.results import Scorecard
 from accumulator.conformance.waivers import NO_WAIVERS, Waivers
 
 _HERE = Path(__file__).parent
@@ -61,32 +61,32 @@ _LITELLM_FAILS = {
 }
 
 
-def grade(peer: Peer, routes: list[Route], cases: list[Case]) -> list[Run]:
+def grade(peer: Peer, routes: list[Route], cases: list[Case]) -> list[Scorecard]:
     if not peer.is_current():
         peer.install()
     port, upstream_port = _free_ports()
-    upstream, runs = f"http://127.0.0.1:{upstream_port}", []
+    upstream, cards = f"http://127.0.0.1:{upstream_port}", []
     with _started(peer, port, upstream):
         for route in routes:
             print(f"Running {(name := f'{peer.title}, {route.title}')}", file=sys.stderr)
             url = f"http://127.0.0.1:{port}{route.path}"
             gateway = Gateway(url, upstream_port, route.model, {"x-api-key": _KEY})
-            with open_gateway(gateway, waivers=route.waivers) as session:
-                results = list(map(session.run, gateway_checks(cases)))
-            runs.append(Run(name, "", peer.versions(), "gateway", results, route.waivers))
-    return runs
+            with open_gateway(gateway, waivers=route.waivers) as candidate:
+                results = list(map(candidate.run, gateway_checks(cases)))
+            cards.append(Scorecard(name, "", peer.versions(), "gateway", results, route.waivers))
+    return cards
 
 
 def main() -> None:
     """Print what the LiteLLM proxy changes, and fail unless that is what it is known to."""
     required = [case for case in load_cases() if case.level == "required"]
-    [run] = grade(LITELLM, [NATIVE], required)
-    failures = [result for result in run.results if result.fails_run]
+    [card] = grade(LITELLM, [NATIVE], required)
+    failures = [result for result in card.results if result.fails_run]
     for result in failures:
         print(result.case.name, *result.details(), sep="\n  ")
-    print(", ".join(f"{checks} {n}/{total}" for checks, (n, total) in run.scores().items()))
+    print(", ".join(f"{checks} {n}/{total}" for checks, (n, total) in card.scores().items()))
     if surprises := {result.case.name for result in failures} ^ _LITELLM_FAILS:
-        sys.exit(f"Not as expected of {run.packages}: {', '.join(sorted(surprises))}")
+        sys.exit(f"Not as expected of {card.packages}: {', '.join(sorted(surprises))}")
 
 
 def _free_ports() -> tuple[int, int]:

@@ -5,19 +5,21 @@ from pathlib import Path
 
 from accumulator.conformance.causes import by_cause
 from accumulator.conformance.peers import PEERS
-from accumulator.conformance.results import Result, Run, count
+from accumulator.conformance.results import Result, Scorecard, count
 
 _PAGE = Path(__file__).with_suffix(".md").read_text("utf-8")
 
 
-def scores_page(peers: Sequence[Run], gateways: Sequence[Run]) -> str:
-    peers = sorted(peers, key=lambda run: -_right(_at(run, "required")))
-    by_body, by_echo = ([run for run in peers if run.graded_by == way] for way in ("body", "echo"))
+def scores_page(peers: Sequence[Scorecard], gateways: Sequence[Scorecard]) -> str:
+    peers = sorted(peers, key=lambda card: -_right(_at(card, "required")))
+    by_body, by_echo = (
+        [card for card in peers if card.graded_by == way] for way in ("body", "echo")
+    )
     return _PAGE.format(
         total=len(peers[0].results),
         by_body=_table(
             ["Accumulator", "Score", "Exact", "Advisory", "Commonest fault"],
-            (_row(run, str(run.counts("required")["pass"])) for run in by_body),
+            (_row(card, str(card.counts("required")["pass"])) for card in by_body),
         ),
         by_echo=_table(["Framework", "Score", "Advisory", "Commonest fault"], map(_row, by_echo)),
         gateways=_table(
@@ -26,36 +28,36 @@ def scores_page(peers: Sequence[Run], gateways: Sequence[Run]) -> str:
         ),
         subjects="\n".join(map(_by_subject, filter(None, [by_body, by_echo]))),
         versions=_table(
-            ["Name", "Packages"], ([title(run), run.packages] for run in [*peers, *gateways])
+            ["Name", "Packages"], ([title(card), card.packages] for card in [*peers, *gateways])
         ),
     )
 
 
-def title(run: Run) -> str:
-    return PEERS[run.name].title if run.name in PEERS else run.name
+def title(card: Scorecard) -> str:
+    return PEERS[card.name].title if card.name in PEERS else card.name
 
 
-def _row(run: Run, *exact: str) -> list[str]:
-    required, advisory = _score(_at(run, "required")), _score(_at(run, "advisory"))
-    return [title(run), required, *exact, advisory, _commonest(run)]
+def _row(card: Scorecard, *exact: str) -> list[str]:
+    required, advisory = _score(_at(card, "required")), _score(_at(card, "advisory"))
+    return [title(card), required, *exact, advisory, _commonest(card)]
 
 
-def _gateway_row(run: Run) -> list[str]:
-    required = _at(run, "required")
+def _gateway_row(card: Scorecard) -> list[str]:
+    required = _at(card, "required")
     scores = (
         _score([result for result in required if result.case.checks == checks])
         for checks in ("response", "request", "arrival")
     )
-    return [run.name, *scores, _commonest(run)]
+    return [card.name, *scores, _commonest(card)]
 
 
-def _commonest(run: Run) -> str:
-    losses = [result for result in _at(run, "required") if result.outcome in ("wrong", "crash")]
+def _commonest(card: Scorecard) -> str:
+    losses = [result for result in _at(card, "required") if result.category in ("wrong", "crash")]
     return next((f"{group.causes[0]} ({len(group.results)})" for group in by_cause(losses)), "")
 
 
-def _by_subject(runs: Sequence[Run]) -> str:
-    columns = [_at(run, "required") for run in runs]
+def _by_subject(cards: Sequence[Scorecard]) -> str:
+    columns = [_at(card, "required") for card in cards]
     rows = [
         [subject]
         + [
@@ -64,11 +66,11 @@ def _by_subject(runs: Sequence[Run]) -> str:
         ]
         for subject in dict.fromkeys(result.case.subject for result in columns[0])
     ]
-    return _table(["Subject", *map(title, runs)], rows)
+    return _table(["Subject", *map(title, cards)], rows)
 
 
-def _at(run: Run, level: str) -> list[Result]:
-    return [result for result in run.results if result.case.level == level]
+def _at(card: Scorecard, level: str) -> list[Result]:
+    return [result for result in card.results if result.case.level == level]
 
 
 def _right(results: list[Result]) -> int:

@@ -15,24 +15,24 @@ from accumulator.reading.separator import Separator
 from accumulator.sources import Source
 from accumulator.wire.display import one_line
 
-Limits = Mapping[str, Any]
+LimitOptions = Mapping[str, Any]
 
-_DEFAULTS: Limits = {}
+_DEFAULTS: LimitOptions = {}
 _MOST_LISTED = 20
 
 
-def picked(source: Source, message: int, limits: Limits = _DEFAULTS) -> SavedResponse:
+def picked(source: Source, message: int, limits: LimitOptions = _DEFAULTS) -> SavedResponse:
     """That response of any input."""
     return chosen(Separator(**limits).responses(source, message), message)[0]
 
 
-def first_responses(source: Source, limits: Limits) -> list[SavedResponse]:
+def first_responses(source: Source, limits: LimitOptions) -> list[SavedResponse]:
     """Enough of them for a list of choices."""
     return Separator(**limits).responses(source, _MOST_LISTED + 1)
 
 
 def opened(
-    data: bytes, message: int | None = None, limits: Limits = _DEFAULTS
+    data: bytes, message: int | None = None, limits: LimitOptions = _DEFAULTS
 ) -> list[SavedResponse] | bytes:
     """The responses of a capture. Other input stays as it is, unless a message is to be picked."""
     if not message and data.startswith(b"event:"):
@@ -47,7 +47,7 @@ def opened(
     return responses if message or separator.is_capture else data
 
 
-def one_response(file: str, message: int | None, limits: Limits) -> SavedResponse | bytes:
+def one_response(file: str, message: int | None, limits: LimitOptions) -> SavedResponse | bytes:
     """For a command that shows its input."""
     found = opened(read_bytes(file), message, limits)
     if not isinstance(found, bytes):
@@ -57,7 +57,7 @@ def one_response(file: str, message: int | None, limits: Limits) -> SavedRespons
     return found
 
 
-def _refuse_other_json(data: bytes, limits: Limits) -> None:
+def _refuse_other_json(data: bytes, limits: LimitOptions) -> None:
     """It may be a capture that we do not read, whose keys would be shown as if they were events."""
     reader = Reader(**limits)
     try:
@@ -107,7 +107,7 @@ def without_secrets(saved: SavedResponse) -> SavedResponse:
     """For a page, a report or a store: a prompt or a reply may repeat a key of the file."""
     if not (saved.secrets_of_file or saved.request):
         return saved
-    from accumulator.equivalence.redaction import Redactor
+    from accumulator.reading.redaction import Redactor
 
     # A file may hold thousands of cookies, and to seek each in every spelling would be slow.
     said = encode_json([saved.request, outcome_of(saved, Reader()).message]) + saved.content

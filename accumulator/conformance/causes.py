@@ -14,7 +14,11 @@ from accumulator.reading import accumulate
 
 REFUSES = "Refuses a whole message"
 
-_OF_OUTCOMES = {"nulls": "Adds nulls", "defaults": "Adds zero values", "crash": "Crashes or hangs"}
+_OF_CATEGORIES = {
+    "nulls": "Adds nulls",
+    "defaults": "Adds zero values",
+    "crash": "Crashes or hangs",
+}
 _VERBS = {"missing": "Drops", "added": "Adds", "type": "Changes", "value": "Changes"}
 _ENDINGS = {
     "incomplete": "a cut-off stream",
@@ -70,7 +74,7 @@ def causes_of(result: Result) -> list[str]:
     """A short title for each distinct cause, with no position or value in it."""
     if not result.has_failed:
         return []
-    if known := result.verdict.cause or _OF_OUTCOMES.get(result.outcome):
+    if known := result.verdict.cause or _OF_CATEGORIES.get(result.category):
         return [known]
     if not result.differences:
         is_whole = result.case.ending == "complete"

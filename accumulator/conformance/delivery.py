@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from accumulator.conformance.cases import Case
 from accumulator.conformance.judge import Verdict
 from accumulator.serve import Reply
-from accumulator.serve.reply import Action
+from accumulator.serve.reply import ReplyAction
 
 HELD_SECONDS = 2.0
 _PAUSE = 0.01  # Long enough for a client to read what came before it.
@@ -14,7 +14,7 @@ _PAUSE = 0.01  # Long enough for a client to read what came before it.
 class AlwaysStreamed(Reply):
     """A client that forgets to ask for a stream must not be handed the right body."""
 
-    def actions(self, is_streamed: bool) -> Iterator[Action]:
+    def actions(self, is_streamed: bool) -> Iterator[ReplyAction]:
         return super().actions(is_streamed=True)
 
 

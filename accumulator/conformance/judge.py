@@ -17,7 +17,7 @@ from accumulator.conformance.waivers import (
 from accumulator.equivalence.difference import Difference, differences
 from accumulator.fold.shapes import JSONObject
 
-Status = Literal["pass", "wrong", "crash", "skip"]
+VerdictStatus = Literal["pass", "wrong", "crash", "skip"]
 
 _KEYS = ("message", "error", "skip")
 _WHY_NO_BODY = {
@@ -31,7 +31,7 @@ _WHY_NO_BODY = {
 class Verdict:
     """How an answer fared."""
 
-    status: Status
+    status: VerdictStatus
     reason: str = ""  # It may quote the adapter, so it is not safe to print raw.
     nearest: Accepted | None = None  # The accepted answer that was given, or came closest.
     differences: tuple[Difference, ...] = ()  # From `nearest`, where both are bodies.

@@ -11,8 +11,6 @@ from accumulator.fold.shapes import JSONObject
 from accumulator.reading.reader import Reader
 from accumulator.wire import SSEDecoder, to_sse
 
-Events = list[Any]
-
 # A stream without one of these is not one that Anthropic would send.
 _ESSENTIAL = {
     *("type", "id", "role", "model", "content", "stop_reason", "stop_sequence"),
@@ -22,7 +20,7 @@ _OPTIONAL = ("ping", "text_delta", "thinking_delta", "input_json_delta", "citati
 _PIECES = ("text", "thinking", "partial_json")
 
 
-def events_of(case: Case) -> Events:
+def events_of(case: Case) -> list[Any]:
     """Raises `InvalidStream` if some event's data is not JSON."""
     decoder = SSEDecoder()
     return [*decoder.feed(case.stream), *decoder.close()]
@@ -67,12 +65,12 @@ def _reading(stream: bytes) -> tuple[object, JSONObject | None]:
     return (code, deviations, len(reader.accumulator.invalid_inputs), lacks_call), body
 
 
-def _rewritten(case: Case, events: Events, grammar: object) -> Case | None:
+def _rewritten(case: Case, events: list[Any], grammar: object) -> Case | None:
     found, body = _reading(stream := to_sse(events))
     return replace(case, sse=stream.decode(), message=body) if found == grammar else None
 
 
-def _smaller(events: Events) -> Iterator[Events]:
+def _smaller(events: list[Any]) -> Iterator[list[Any]]:
     for index in sorted({event["index"] for event in events if "index" in event}, reverse=True):
         yield [_renumbered(event, index) for event in events if event.get("index") != index]
     for place, event in enumerate(events):
@@ -99,7 +97,7 @@ def _joined(first: JSONObject, second: JSONObject) -> JSONObject | None:
     return None
 
 
-def _envelopes(events: Events) -> Iterator[JSONObject]:
+def _envelopes(events: list[Any]) -> Iterator[JSONObject]:
     """The objects that describe the message, as opposed to its content."""
     for event in events:
         if event["type"] == "message_start":

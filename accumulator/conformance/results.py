@@ -1,4 +1,4 @@
-"""What came of each case, and of a whole run."""
+"""What came of each case, and of all cases together."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ from shlex import quote
 from typing import Any, Literal, NamedTuple
 
 from accumulator.conformance.cases import Case, Checks
-from accumulator.conformance.judge import Status, Verdict
+from accumulator.conformance.judge import Verdict, VerdictStatus
 from accumulator.conformance.waivers import (
     NO_WAIVERS,
     Waivers,
@@ -18,12 +18,13 @@ from accumulator.conformance.waivers import (
     is_added_null,
     is_users_data,
 )
-from accumulator.equivalence.difference import ABSENT, Difference, Path
+from accumulator.equivalence.difference import ABSENT, Difference
+from accumulator.fold.effects import ValuePath
 from accumulator.wire.display import to_pointer
 
 # The statuses, with the answers that lose no data counted apart from the other wrong ones.
-Outcome = Literal["pass", "nulls", "defaults", "wrong", "crash", "skip"]
-OUTCOMES: dict[Outcome, str] = {
+Category = Literal["pass", "nulls", "defaults", "wrong", "crash", "skip"]
+CATEGORIES: dict[Category, str] = {
     "pass": "pass",
     "nulls": "added nulls",
     "defaults": "added zero values",
@@ -40,7 +41,7 @@ _SHOWN_DIFFERENCES, _SHOWN_LINES, _SHOWN_CHARACTERS = 4, 12, 400
 class Misplaced(NamedTuple):
     """A list whose blocks are of other types than they should be, or in another order."""
 
-    path: Path
+    path: ValuePath
     expected: list[str]
     actual: list[str]
 
@@ -57,11 +58,11 @@ class Result:
     is_known: bool = False  # Listed among the known failures.
 
     @property
-    def status(self) -> Status:
+    def status(self) -> VerdictStatus:
         return self.verdict.status
 
     @property
-    def outcome(self) -> Outcome:
+    def category(self) -> Category:
         if self.status == "wrong" and self.verdict.only_added_defaults:
             return "nulls" if self.verdict.only_added_nulls else "defaults"
         return self.status
@@ -82,7 +83,7 @@ class Result:
             found, key=is_added_null
         )
 
-    def expected_at(self, path: Path) -> Any:
+    def expected_at(self, path: ValuePath) -> Any:
         return _at(self.verdict.nearest and self.verdict.nearest.message, path)
 
     def misplaced(self) -> Misplaced | None:
@@ -122,7 +123,7 @@ class Result:
 
 
 @dataclass
-class Run:
+class Scorecard:
     """The results of one adapter or gateway.
 
     `invocation` is the shell command that `--case` can be added to.
@@ -156,7 +157,7 @@ class Run:
     def packages(self) -> str:
         return ", ".join(f"{name} {number}" for name, number in self.versions.items())
 
-    def counts(self, level: str) -> Counter[Outcome]:
+    def counts(self, level: str) -> Counter[Category]:
         return count(result for result in self.results if result.case.level == level)
 
     def scores(self) -> dict[Checks, tuple[int, int]]:
@@ -192,8 +193,8 @@ class Run:
         return f"{self.invocation} --case {quote(result.case.name)}"
 
 
-def count(results: Iterable[Result]) -> Counter[Outcome]:
-    return Counter(result.outcome for result in results)
+def count(results: Iterable[Result]) -> Counter[Category]:
+    return Counter(result.category for result in results)
 
 
 def counted(number: int, noun: str = "case") -> str:
@@ -213,7 +214,7 @@ def type_of(block: Any) -> str:
     return str(block)
 
 
-def _at(value: Any, path: Path) -> Any:
+def _at(value: Any, path: ValuePath) -> Any:
     return reduce(getitem, path, value)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from accumulator.equivalence.difference import ABSENT, Difference, Path
+from accumulator.equivalence.difference import ABSENT, Difference
+from accumulator.fold.effects import ValuePath
 
 # In a tool's input or a schema nothing is a matter of form: a null there is an argument.
 USERS_DATA = ("input", "input_schema", "schema")
@@ -60,7 +61,7 @@ def is_added_default(difference: Difference) -> bool:
     return is_field and (expected is ABSENT or expected is None) and _is_zero(actual)
 
 
-def is_users_data(path: Path) -> bool:
+def is_users_data(path: ValuePath) -> bool:
     return any(key in USERS_DATA for key in path[:-1])
 
 

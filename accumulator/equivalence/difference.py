@@ -8,10 +8,9 @@ from operator import eq
 from typing import Any, Literal, NamedTuple
 from unicodedata import category, normalize
 
+from accumulator.fold.effects import ValuePath
 from accumulator.fold.values import is_same
 from accumulator.wire.display import to_pointer
-
-Path = tuple[str | int, ...]
 
 _canonical = json.JSONEncoder(sort_keys=True).encode
 
@@ -28,7 +27,7 @@ ABSENT = Absent.ABSENT
 class Difference(NamedTuple):
     """One place with both of its values. `ABSENT` stands for a missing key or item."""
 
-    path: Path
+    path: ValuePath
     expected: Any
     actual: Any
 
@@ -74,7 +73,7 @@ def differences(expected: Any, actual: Any) -> list[Difference]:
     return list(_walk((), expected, actual))
 
 
-def _walk(path: Path, expected: Any, actual: Any) -> Iterator[Difference]:
+def _walk(path: ValuePath, expected: Any, actual: Any) -> Iterator[Difference]:
     if isinstance(expected, dict) and isinstance(actual, dict):
         for key in sorted(expected.keys() | actual.keys()):
             yield from _walk((*path, key), expected.get(key, ABSENT), actual.get(key, ABSENT))

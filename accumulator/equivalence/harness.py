@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from accumulator.equivalence.client import KEY_VARIABLES, origin
 from accumulator.equivalence.comparison import Comparison, checked_body
 from accumulator.equivalence.pair import Pair
-from accumulator.equivalence.redaction import Redactor
 from accumulator.fold.errors import FailedStream, IncompleteStream, StreamError
 from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
-from accumulator.serve.errors import error_body, type_of
+from accumulator.reading.redaction import Redactor
+from accumulator.serve.errors import error_body, error_type_of
 from accumulator.sources import pieces
 from accumulator.wire.document import parse_document
 
@@ -108,7 +108,7 @@ class _Caller:
         if status in _BUSY_STATUSES:
             raise self._refusal(status, data)
         if status != 200:
-            error = {"type": type_of(status), "message": str(self._refusal(status, data))}
+            error = {"type": error_type_of(status), "message": str(self._refusal(status, data))}
             return encode_json(error_body(error))
         return self.redactor.stream(data)
 

@@ -7,7 +7,8 @@ is still a difference, and so is anything in a tool's input, whatever its key.
 from collections.abc import Mapping
 from typing import Any
 
-from accumulator.equivalence.difference import Difference, Path, differences
+from accumulator.equivalence.difference import Difference, differences
+from accumulator.fold.effects import ValuePath
 from accumulator.fold.grammar import CALL_TYPES
 
 
@@ -30,7 +31,7 @@ def unmasked_differences(
     return kept, masked
 
 
-def _place(path: Path, body: Mapping[str, Any]) -> tuple[Any, ...]:
+def _place(path: ValuePath, body: Mapping[str, Any]) -> tuple[Any, ...]:
     """The path, with a block's type where its position was."""
     match path:
         case ("content", int(index), key, *rest) if isinstance(key, str):

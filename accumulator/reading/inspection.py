@@ -12,18 +12,18 @@ from accumulator.reading.notices import Notices
 from accumulator.reading.reader import Reader
 from accumulator.sources import Source, pieces
 
-Flaw = Deviation | StreamError
+Found = Deviation | StreamError
 
 
-def inspect_source(source: Source, limits: Any) -> list[Flaw]:
+def inspect_source(source: Source, limits: Any) -> list[Found]:
     """As one message, unless it proves to be a capture."""
     reader, head = Reader(**limits), list[Any]()
     with closing(pieces(source, reader)) as stream:
-        flaws = _of_stream(_kept(stream, head, reader), reader)
+        found = _of_stream(_kept(stream, head, reader), reader)
         if reader.claude_code and not reader.saved:  # It shows only once it is being read.
             return inspect_log(chain(head, stream), limits)
     is_several = reader.exchanges and len(reader.exchanges.responses) > 1
-    return _of_exchanges(reader) if is_several else flaws
+    return _of_exchanges(reader) if is_several else found
 
 
 def _kept(stream: Iterable[Any], head: list[Any], reader: Reader) -> Iterator[Any]:
@@ -33,7 +33,7 @@ def _kept(stream: Iterable[Any], head: list[Any], reader: Reader) -> Iterator[An
         yield piece
 
 
-def _of_stream(stream: Iterable[Any], reader: Reader) -> list[Flaw]:
+def _of_stream(stream: Iterable[Any], reader: Reader) -> list[Found]:
     notices, faults = Notices(reader), []
     try:
         for piece in stream:
@@ -45,7 +45,7 @@ def _of_stream(stream: Iterable[Any], reader: Reader) -> list[Flaw]:
     return _in_order(reader, notices, faults)
 
 
-def inspect_log(source: Source, limits: Any) -> list[Flaw]:
+def inspect_log(source: Source, limits: Any) -> list[Found]:
     reader = LogReader(**limits)
     notices = Notices(reader)
     reader.on_effects = notices.look
@@ -53,15 +53,15 @@ def inspect_log(source: Source, limits: Any) -> list[Flaw]:
     return _of_exchanges(reader) if reader.exchanges else _in_order(reader, notices, faults)
 
 
-def _of_exchanges(reader: Reader) -> list[Flaw]:
+def _of_exchanges(reader: Reader) -> list[Found]:
     responses = reader.exchanges.responses if reader.exchanges else ()
     return [found for saved in responses for found in _of_stream([saved], reader.another())]
 
 
-def _in_order(reader: Reader, notices: Notices, faults: list[StreamError]) -> list[Flaw]:
+def _in_order(reader: Reader, notices: Notices, faults: list[StreamError]) -> list[Found]:
     line = reader.line  # What was found at the end has no line of its own.
     placed = [one._replace(line=one.line or line) for one in reader.deviations + notices.finish()]
     if saved := reader.saved:
         placed = [one._replace(detail=saved.reported(one.detail)) for one in placed]
-    flaws: list[Flaw] = [*placed, *faults]  # At one event, the sort keeps the fault last.
-    return sorted(flaws, key=lambda one: one.event_number or math.inf)
+    found: list[Found] = [*placed, *faults]  # At one event, the sort keeps the fault last.
+    return sorted(found, key=lambda one: one.event_number or math.inf)

@@ -44,7 +44,7 @@ class Separator(LogReader):
         super()._step(event)
 
     def _as_sent(self, data: bytes) -> list[SavedResponse]:
-        """Server-sent events keep their own text, whose flaws may be what is asked about."""
+        """Server-sent events keep their own text, whose deviations may be what is asked about."""
         lines = to_text(data, "surrogateescape").encode(errors="surrogateescape").splitlines(True)
         # An event's line is that of its data, and the name stands above that.
         starts = [events[0][0] for events in self._events_of.values()]

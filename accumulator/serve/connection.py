@@ -8,7 +8,7 @@ from http.client import responses
 
 import h11
 
-from accumulator.serve.reply import Action, Closing, Head, Pause
+from accumulator.serve.reply import Closing, Head, Pause, ReplyAction
 from accumulator.serve.request import Request
 
 LOOPBACK = "127.0.0.1"
@@ -78,7 +78,7 @@ class Connection:
             self._side.feed(self._socket.recv(READ_BYTES))
         return found
 
-    def send(self, actions: Iterable[Action]) -> bool:
+    def send(self, actions: Iterable[ReplyAction]) -> bool:
         """Carry out a reply. Returns whether the connection can take another request."""
         for action in actions:
             if isinstance(action, (bytes, Head)):

@@ -26,7 +26,7 @@ def error_body(error: dict[str, Any]) -> dict[str, Any]:
     return {"type": "error", "error": error}
 
 
-def type_of(status: int) -> str:
+def error_type_of(status: int) -> str:
     return ERROR_TYPES.get(status) or ERROR_TYPES[400 if status < 500 else 500]
 
 

@@ -13,7 +13,7 @@ from uuid import uuid4
 from accumulator.fold.errors import FailedStream, IncompleteStream, InvalidStream
 from accumulator.fold.values import encode_json
 from accumulator.reading import accumulate
-from accumulator.serve.errors import error_body, error_object, status_of, type_of
+from accumulator.serve.errors import error_body, error_object, error_type_of, status_of
 from accumulator.serve.saved import replayable, usual_stop_reason
 from accumulator.wire import to_sse
 from accumulator.wire.base import slices
@@ -37,7 +37,7 @@ class Pause(NamedTuple):
     until: Event | None = None  # This ends it sooner.
 
 
-Action = Head | bytes | Pause | Closing
+ReplyAction = Head | bytes | Pause | Closing
 
 
 class _Disruption(NamedTuple):
@@ -112,7 +112,7 @@ class Reply:
     ) -> "Reply":
         """An HTTP error with the API's body: `Reply.error(429, headers={"retry-after": "1"})`."""
         return cls(
-            error_body(error_object(type_of(status), message)), status=status, headers=headers
+            error_body(error_object(error_type_of(status), message)), status=status, headers=headers
         )
 
     def drip(self, seconds: float = 0, *, bytes: int | None = None) -> "Reply":
@@ -146,7 +146,7 @@ class Reply:
         """End with an `error` event. Unstreamed, answer with the status of that error."""
         return self._with(_Disruption(events, None, error_object(type, message)))
 
-    def actions(self, is_streamed: bool) -> Iterator[Action]:
+    def actions(self, is_streamed: bool) -> Iterator[ReplyAction]:
         """What the server does, in order. It stops at the first `Closing`."""
         if is_streamed and self.status == 200:
             if self._stream is None:
@@ -192,7 +192,7 @@ class Reply:
             self._body = accumulate(self._stream or b"")
         return encode_json(self._body)
 
-    def _payload(self, data: bytes, disruptions: Iterable[_Disruption]) -> Iterator[Action]:
+    def _payload(self, data: bytes, disruptions: Iterable[_Disruption]) -> Iterator[ReplyAction]:
         sent = 0
         placed = [(_offset(disruption, data), disruption.effect) for disruption in disruptions]
         for offset, effect in sorted(placed, key=lambda place: place[0]):
@@ -205,7 +205,7 @@ class Reply:
         yield from self._paced(data[sent:])
         yield Closing.FINISH
 
-    def _paced(self, data: bytes) -> Iterator[Action]:
+    def _paced(self, data: bytes) -> Iterator[ReplyAction]:
         if self._pace is None:
             yield data
             return
@@ -232,5 +232,5 @@ def _event_order(disruption: _Disruption) -> tuple[bool, int]:
     return (disruption.events or 0) < 0, disruption.events or 0
 
 
-def _failure(error: dict[str, Any]) -> Iterator[Action]:
+def _failure(error: dict[str, Any]) -> Iterator[ReplyAction]:
     return Reply(error_body(error), status=status_of(error)).actions(is_streamed=False)

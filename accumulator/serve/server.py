@@ -11,7 +11,7 @@ from typing import Any
 import h11
 
 from accumulator.serve.connection import BACKLOG, LOOPBACK, Connection
-from accumulator.serve.reply import Action, Closing, Reply
+from accumulator.serve.reply import Closing, Reply, ReplyAction
 from accumulator.serve.request import Request
 
 ReplyLike = Reply | bytes | str | Path | Mapping[str, Any]
@@ -139,7 +139,7 @@ class ReplayServer:
                 request.abandoned.set()
             raise
 
-    def _actions(self, request: Request) -> list[Action]:
+    def _actions(self, request: Request) -> list[ReplyAction]:
         is_streamed = False
         if refusal := _refusal(request, self._validates):
             reply = refusal

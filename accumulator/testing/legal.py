@@ -23,7 +23,7 @@ from accumulator.testing.messages import bodies
 from accumulator.testing.values import counts
 from accumulator.wire.to_events import to_events
 
-Events = list[JSONObject]
+EventList = list[JSONObject]
 
 _RARELY = st.sampled_from([False, False, False, True])
 _CUT_MEMBERS = ["", '"cut', '"cut"', '"cut": ', '"cut": 64', '"cut": "Os', '"cut": [1, {"a": 2}']
@@ -50,8 +50,8 @@ def legal_streams(
 
 
 @st.composite
-def legal_events(draw: st.DrawFn, body: Message, anthropic_only: bool) -> Events:
-    whole = cast(Events, to_events(body, fragment_size=sys.maxsize))
+def legal_events(draw: st.DrawFn, body: Message, anthropic_only: bool) -> EventList:
+    whole = cast(EventList, to_events(body, fragment_size=sys.maxsize))
     start, *middle, ending, stop = (event for event in whole if event["type"] != "ping")
     _vary_start(draw, start["message"], middle, ending)
     if anthropic_only:
@@ -69,7 +69,7 @@ def legal_events(draw: st.DrawFn, body: Message, anthropic_only: bool) -> Events
 
 
 @st.composite
-def overlappings(draw: st.DrawFn, events: Events) -> Events:
+def overlappings(draw: st.DrawFn, events: EventList) -> EventList:
     """The events of some blocks, interleaved. Blocks still start in order."""
     choices = cycle(draw(st.lists(st.integers(0, 3), max_size=5)) or [0])
     starts = deque(event for event in events if event["type"] == "content_block_start")
@@ -89,7 +89,9 @@ def overlappings(draw: st.DrawFn, events: Events) -> Events:
     return result
 
 
-def _vary_start(draw: st.DrawFn, message: JSONObject, middle: Events, ending: JSONObject) -> None:
+def _vary_start(
+    draw: st.DrawFn, message: JSONObject, middle: EventList, ending: JSONObject
+) -> None:
     """What the start says may be overtaken: server tools add input, a fallback is another model."""
     if ending.get("usage", {}).get("input_tokens") is not None and draw(_RARELY):
         message["usage"]["input_tokens"] = draw(counts)
@@ -101,14 +103,14 @@ def _vary_start(draw: st.DrawFn, message: JSONObject, middle: Events, ending: JS
                     return
 
 
-def _respell_inputs(draw: st.DrawFn, events: Events) -> None:
+def _respell_inputs(draw: st.DrawFn, events: EventList) -> None:
     """Write each tool input with other spaces and escapes."""
     for delta, value in _inputs(events):
         indent = draw(st.sampled_from([None, 0, "\t"]))
         delta["partial_json"] = json.dumps(value, ensure_ascii=draw(st.booleans()), indent=indent)
 
 
-def _cut_last_call(draw: st.DrawFn, events: Events, body: Message) -> None:
+def _cut_last_call(draw: st.DrawFn, events: EventList, body: Message) -> None:
     """Let the token limit fall inside the last call, after all the members that the body has."""
     if body.get("incomplete_content") or not body["content"]:
         return
@@ -121,7 +123,7 @@ def _cut_last_call(draw: st.DrawFn, events: Events, body: Message) -> None:
         events.pop()  # The API sends no stop for such a block.
 
 
-def _inputs(events: Events) -> list[tuple[JSONObject, Any]]:
+def _inputs(events: EventList) -> list[tuple[JSONObject, Any]]:
     """Each delta that holds a whole, non-empty input, with that input."""
     found = []
     withdrawn = {event["index"] for event in events if event.get("incomplete")}
@@ -132,7 +134,7 @@ def _inputs(events: Events) -> list[tuple[JSONObject, Any]]:
     return found
 
 
-def _add_false_start(draw: st.DrawFn, message: JSONObject, events: Events) -> None:
+def _add_false_start(draw: st.DrawFn, message: JSONObject, events: EventList) -> None:
     """Begin a block and withdraw it. The next start leaves `incomplete_content` empty."""
     del message["incomplete_content"]
     place = draw(st.sampled_from([at for at, one in enumerate(events) if "content_block" in one]))
@@ -144,7 +146,7 @@ def _add_false_start(draw: st.DrawFn, message: JSONObject, events: Events) -> No
     ]
 
 
-def _refragmented(draw: st.DrawFn, events: Events, anthropic_only: bool) -> Events:
+def _refragmented(draw: st.DrawFn, events: EventList, anthropic_only: bool) -> EventList:
     result = []
     for event in events:
         delta = event.get("delta", {})
@@ -174,7 +176,7 @@ def _any_pieces(draw: st.DrawFn, text: str) -> list[str]:
     return [piece.tobytes().decode("utf-16-le", "surrogatepass") for piece in pieces]
 
 
-def _split_ending(draw: st.DrawFn, ending: JSONObject) -> Events:
+def _split_ending(draw: st.DrawFn, ending: JSONObject) -> EventList:
     """There may be several `message_delta`s. Counts are totals, and a null erases nothing."""
     if ending.get("usage", {}).get("output_tokens") is None or not draw(_RARELY):
         return [ending]
@@ -184,7 +186,7 @@ def _split_ending(draw: st.DrawFn, ending: JSONObject) -> Events:
     return [early, ending, late]
 
 
-def _sprinkled(draw: st.DrawFn, events: Events, idle: Sequence[JSONObject]) -> Events:
+def _sprinkled(draw: st.DrawFn, events: EventList, idle: Sequence[JSONObject]) -> EventList:
     for place in draw(st.lists(st.integers(1, len(events) - 1), max_size=3)):
         events.insert(place, dict(draw(st.sampled_from(idle))))
     return events

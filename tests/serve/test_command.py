@@ -11,9 +11,9 @@ import pytest
 from accumulator import FailedStream, IncompleteStream, accumulate
 from accumulator.cli.serve.replies import replies_in
 from accumulator.conformance.cases import load_case
-from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair
 from accumulator.serve import ReplayServer, Reply, Request
+from accumulator.serve.catalog import Catalog
 from tests.support import WEATHER, end, invoke, message, sse, start, text
 
 ASK = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}

@@ -16,7 +16,7 @@ from accumulator.cli.common import (
     say_json,
     write_text,
 )
-from accumulator.cli.conform.options import Options, check_call
+from accumulator.cli.conform.options import ConformOptions, check_call
 from accumulator.cli.conform.running import run_targets
 from accumulator.conformance.adapter import TIMEOUT
 from accumulator.conformance.cases import CaseError
@@ -132,20 +132,20 @@ def command(**values: Any) -> None:
       accumulator conform --peer python-sdk --install --case tools
       accumulator conform --gateway http://127.0.0.1:4000 --upstream-port 8788
     """
-    options = Options(**values)
+    options = ConformOptions(**values)
     check_call(options)
     # An adapter is in a process group of its own, so it must be ended on the way out.
     try:
         with exit_on_sigterm():
-            runs = run_targets(options)
+            cards = run_targets(options)
     except (CaseError, PeerUnavailable) as error:
         raise Failure(str(error)) from error
     if options.as_json:
-        say_json(json_report(runs) | ({"seed": options.seed} if options.fuzz else {}))
+        say_json(json_report(cards) | ({"seed": options.seed} if options.fuzz else {}))
     for file, report in (options.junit, junit_report), (options.html, html_report):
         if file:
-            write_text(file, report(runs))
-    for run in runs:
-        if not run.has_tested:
-            raise Failure(f"{run.name} skipped every case, so nothing was tested")
-    sys.exit(0 if all(run.has_passed for run in runs) else FOUND_FAULT)
+            write_text(file, report(cards))
+    for card in cards:
+        if not card.has_tested:
+            raise Failure(f"{card.name} skipped every case, so nothing was tested")
+    sys.exit(0 if all(card.has_passed for card in cards) else FOUND_FAULT)

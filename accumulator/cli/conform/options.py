@@ -12,7 +12,7 @@ from accumulator.conformance.waivers import Waivers
 
 
 @dataclass(frozen=True)
-class Options:
+class ConformOptions:
     commands: tuple[str, ...]
     peers: tuple[str, ...]
     install: bool
@@ -58,7 +58,7 @@ class Options:
         return [self.as_json, self.junit == "-", self.html == "-"].count(True)
 
 
-def check_call(options: Options) -> None:
+def check_call(options: ConformOptions) -> None:
     adapters = len(options.peer_names) + len(options.commands)
     if options.gateway is not None:
         if adapters:

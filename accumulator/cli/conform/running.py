@@ -9,47 +9,47 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.text import Text
 
 from accumulator.cli.common import Failure, read_bytes, tell, write_text
-from accumulator.cli.conform.options import Options
+from accumulator.cli.conform.options import ConformOptions
 from accumulator.cli.conform.targets import targets
+from accumulator.conformance.candidate import Candidate, Untestable
 from accumulator.conformance.cases import Case, load_cases, save_case
 from accumulator.conformance.gateway import gateway_checks
 from accumulator.conformance.reports.terminal import terminal_report
-from accumulator.conformance.results import Result, Run, shortened
+from accumulator.conformance.results import Result, Scorecard, shortened
 from accumulator.conformance.selection import KnownFailures, select
-from accumulator.conformance.session import Session, Untestable
 from accumulator.wire.display import printable
 
 
-def run_targets(options: Options) -> list[Run]:
+def run_targets(options: ConformOptions) -> list[Scorecard]:
     cases, beta_left_out = _chosen(options)
-    known, runs = _read_known(options), []
-    for run, opening in targets(options):
-        runs.append(run)
-        run.waivers, run.beta_left_out = options.waivers, beta_left_out
+    known, cards = _read_known(options), []
+    for card, opening in targets(options):
+        cards.append(card)
+        card.waivers, card.beta_left_out = options.waivers, beta_left_out
         try:
-            with opening as session:
-                run.graded_by = session.graded_by
+            with opening as candidate:
+                card.graded_by = candidate.graded_by
                 if options.fuzz:
-                    _fuzz(run, session, options)
+                    _fuzz(card, candidate, options)
                 else:
-                    _run_cases(run, session, cases, known)
-                run.has_used_http = session.has_used_http
+                    _run_cases(card, candidate, cases, known)
+                card.has_used_http = candidate.has_used_http
         except Untestable as error:
             lines = str(error).split("\n")
             said = "\n".join(lines if options.verbose else shortened(lines))
-            raise Failure(f"{run.name} cannot be tested: {said}") from error
+            raise Failure(f"{card.name} cannot be tested: {said}") from error
         except KeyboardInterrupt:
-            if run.results and not options.printed_reports:
-                _show(terminal_report(run, verbose=options.verbose, is_finished=False))
+            if card.results and not options.printed_reports:
+                _show(terminal_report(card, verbose=options.verbose, is_finished=False))
             raise
         if options.known_failures and options.update_known:
-            _update_known(run, known, options.known_failures)
-        if not options.printed_reports and run.results:
-            _show(terminal_report(run, verbose=options.verbose))
-    return runs
+            _update_known(card, known, options.known_failures)
+        if not options.printed_reports and card.results:
+            _show(terminal_report(card, verbose=options.verbose))
+    return cards
 
 
-def _chosen(options: Options) -> tuple[list[Case], int]:
+def _chosen(options: ConformOptions) -> tuple[list[Case], int]:
     """The cases to run, and how many more there would be without --no-beta."""
     cases = load_cases(*options.folders)
     if options.gateway:
@@ -59,50 +59,52 @@ def _chosen(options: Options) -> tuple[list[Case], int]:
     return chosen, len(cases) - len(chosen)
 
 
-def _run_cases(run: Run, session: Session, cases: list[Case], known: KnownFailures) -> None:
+def _run_cases(
+    card: Scorecard, candidate: Candidate, cases: list[Case], known: KnownFailures
+) -> None:
     with _progress() as progress:
         task = progress.add_task("", total=len(cases))
         for case in cases:
-            progress.update(task, description=printable(case.name), completed=len(run.results))
-            run.results.append(replace(session.run(case), is_known=case.name in known))
-            if run.results[-1].status == "crash" and not progress.console.is_terminal:
-                tell(f"[{len(run.results)}/{len(cases)}] {case.name}: crash")  # These are slow.
+            progress.update(task, description=printable(case.name), completed=len(card.results))
+            card.results.append(replace(candidate.run(case), is_known=case.name in known))
+            if card.results[-1].status == "crash" and not progress.console.is_terminal:
+                tell(f"[{len(card.results)}/{len(cases)}] {case.name}: crash")  # These are slow.
 
 
-def _fuzz(run: Run, session: Session, options: Options) -> None:
+def _fuzz(card: Scorecard, candidate: Candidate, options: ConformOptions) -> None:
     from accumulator.conformance.fuzz import fuzz  # Hypothesis is slow to load, and an extra.
 
-    outcomes: list[str] = []
+    statuses: list[str] = []
     with _progress() as progress:
         task = progress.add_task("streams tried", total=None)
 
         def attempt(case: Case) -> Result:
             progress.advance(task)
-            outcomes.append((result := session.run(case)).status)
-            run.fuzzed += result.status != "skip"
+            statuses.append((result := candidate.run(case)).status)
+            card.fuzzed += result.status != "skip"
             return result
 
         level = options.level or "required"
         for result in fuzz(attempt, examples=options.examples, seed=options.seed, level=level):
-            run.results.append(result)
+            card.results.append(result)
             tell(f"Saved {save_case(result.case, options.save)}")
-    skipped = f", {outcomes.count('skip')} skipped" * ("skip" in outcomes)
-    found = f"faults found: {len(run.results)}" if run.results else "no fault found"
-    tell(f"Tried {len(outcomes)} streams with --seed {options.seed}{skipped}; {found}")
+    skipped = f", {statuses.count('skip')} skipped" * ("skip" in statuses)
+    found = f"faults found: {len(card.results)}" if card.results else "no fault found"
+    tell(f"Tried {len(statuses)} streams with --seed {options.seed}{skipped}; {found}")
 
 
-def _read_known(options: Options) -> KnownFailures:
+def _read_known(options: ConformOptions) -> KnownFailures:
     file = options.known_failures
     if not file or (options.update_known and not Path(file).exists()):
         return KnownFailures()
     return KnownFailures.parse(read_bytes(file), file)
 
 
-def _update_known(run: Run, known: KnownFailures, file: str) -> None:
-    passed = {result.case.name for result in run.results if result.status == "pass"}
-    failed = [result.case.name for result in run.results if result.has_failed]
+def _update_known(card: Scorecard, known: KnownFailures, file: str) -> None:
+    passed = {result.case.name for result in card.results if result.status == "pass"}
+    failed = [result.case.name for result in card.results if result.has_failed]
     write_text(file, known.updated(passed, failed))
-    run.results = [replace(result, is_known=result.has_failed) for result in run.results]
+    card.results = [replace(result, is_known=result.has_failed) for result in card.results]
 
 
 def _progress() -> Progress:

@@ -5,31 +5,33 @@ import shlex
 from contextlib import AbstractContextManager
 
 from accumulator.cli.common import Failure, tell
-from accumulator.cli.conform.options import Options
+from accumulator.cli.conform.options import ConformOptions
 from accumulator.conformance.adapter import TIMEOUT
+from accumulator.conformance.candidate import Candidate, open_adapter
 from accumulator.conformance.gateway import MODEL, Gateway, open_gateway
 from accumulator.conformance.peers import PEERS, own_launch
-from accumulator.conformance.results import Run
-from accumulator.conformance.session import Session, open_adapter
+from accumulator.conformance.results import Scorecard
 from accumulator.serve.request import api_root
 from accumulator.wire.keys import REDACTED, is_public
 
-Target = tuple[Run, AbstractContextManager[Session]]  # Nothing starts until that is entered.
+Target = tuple[
+    Scorecard, AbstractContextManager[Candidate]
+]  # Nothing starts until that is entered.
 
 
-def targets(options: Options) -> list[Target]:
+def targets(options: ConformOptions) -> list[Target]:
     if options.gateway is not None and options.upstream_port:
         return [_gateway(options.gateway, options.upstream_port, options)]
     commands = [_own(command, options) for command in options.commands]
     return commands + [_peer(name, options) for name in options.peer_names]
 
 
-def _own(command: str, options: Options) -> Target:
+def _own(command: str, options: ConformOptions) -> Target:
     opening = open_adapter(own_launch(command), timeout=options.timeout, waivers=options.waivers)
-    return Run(command, _invocation(["--command", command], options)), opening
+    return Scorecard(command, _invocation(["--command", command], options)), opening
 
 
-def _peer(name: str, options: Options) -> Target:
+def _peer(name: str, options: ConformOptions) -> Target:
     peer = PEERS[name]
     if options.install and not peer.is_current():
         tell(f"Installing {name} in {peer.folder}")
@@ -41,10 +43,10 @@ def _peer(name: str, options: Options) -> Target:
             f"  accumulator conform --peer {wanted} --install"
         )
     opening = open_adapter(peer.launch(), timeout=options.timeout, waivers=options.waivers)
-    return Run(name, _invocation(["--peer", name], options), versions), opening
+    return Scorecard(name, _invocation(["--peer", name], options), versions), opening
 
 
-def _gateway(url: str, port: int, options: Options) -> Target:
+def _gateway(url: str, port: int, options: ConformOptions) -> Target:
     headers = {name.lower(): value for name, value in options.headers.items()}
     try:
         gateway = Gateway(api_root(url), port, options.model, _key_headers(options) | headers)
@@ -57,10 +59,10 @@ def _gateway(url: str, port: int, options: Options) -> Target:
     for header, value in headers.items():
         words += ["--header", f"{header}: {value if is_public(header) else REDACTED}"]
     opening = open_gateway(gateway, timeout=options.timeout, waivers=options.waivers)
-    return Run(name, _invocation(words, options)), opening
+    return Scorecard(name, _invocation(words, options)), opening
 
 
-def _key_headers(options: Options) -> dict[str, str]:
+def _key_headers(options: ConformOptions) -> dict[str, str]:
     """Some gateways read one header, and some the other."""
     if options.api_key_env is None:
         return {}
@@ -70,7 +72,7 @@ def _key_headers(options: Options) -> dict[str, str]:
     return {"x-api-key": key, "authorization": f"Bearer {key}"}
 
 
-def _invocation(words: list[str], options: Options) -> str:
+def _invocation(words: list[str], options: ConformOptions) -> str:
     """The options that a repeat of one case needs."""
     for folder in [options.save] if options.fuzz else options.folders:
         words += ["--cases", str(folder)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from accumulator.cli.common import Failure, header_option, json_option, say, say_json, tell
-from accumulator.cli.equivalence.requests import Requests, chosen, rehearsal_server, requests_in
+from accumulator.cli.equivalence.requests import Requests, only_named, rehearsal_server, requests_in
 from accumulator.equivalence import Comparison, ServerError, check_equivalence, connect, report
 from accumulator.equivalence.builtin import CHEAP_MODEL
 from accumulator.equivalence.client import (
@@ -91,7 +91,7 @@ def command(
         try:
             is_anthropic = origin(base_url or environment_url()) == ANTHROPIC_URL
             default_model = CHEAP_MODEL if is_anthropic or not base_url else None
-            requests = chosen(requests_in(paths, model, default_model), only)
+            requests = only_named(requests_in(paths, model, default_model), only)
             if is_anthropic and not (api_key or environment_key()):
                 if base_url or model or paths:
                     raise Failure("set ANTHROPIC_API_KEY, or name another server with --base-url")

@@ -7,9 +7,9 @@ from typing import Any
 from accumulator.cli.common import Failure, read_json
 from accumulator.conformance.cases import load_case
 from accumulator.equivalence.builtin import builtin_requests
-from accumulator.equivalence.catalog import Catalog, unused_name
 from accumulator.equivalence.pair import REQUEST, checked_request, recorded_folders
 from accumulator.serve import ReplayServer, Reply
+from accumulator.serve.catalog import Catalog, unused_name
 
 Requests = dict[str, dict[str, Any]]
 
@@ -56,7 +56,7 @@ def _name(file: Path) -> str:
     return file.stem.strip(".") or "request"  # It names a folder below --record.
 
 
-def chosen(requests: Requests, only: tuple[str, ...]) -> Requests:
+def only_named(requests: Requests, only: tuple[str, ...]) -> Requests:
     for name in only:
         if name not in requests:
             raise Failure(f"no request is named {name!r}; there are: {', '.join(requests)}")

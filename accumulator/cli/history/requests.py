@@ -2,10 +2,13 @@
 
 import re
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import click
 
+from accumulator.captures.opener import needs_opening
+from accumulator.cli.choosing import chosen, without_secrets
 from accumulator.cli.common import (
     FOUND_FAULT,
     Failure,
@@ -18,12 +21,24 @@ from accumulator.cli.common import (
     say_json,
     tell,
 )
-from accumulator.cli.history.captured_requests import Sent, captured_requests
 from accumulator.history import Change, Problem, check_history, check_request, repair_request
 from accumulator.history.sending.request import repair_history
+from accumulator.reading.whole_log import WholeLog
 from accumulator.wire.display import one_line
 
 _PLAIN_REQUEST = re.compile(rb'\s*(\[\s*\{\s*"(role|content)"|\{\s*"(model|max_tokens|messages)")')
+
+
+class _FoundRequest(NamedTuple):
+    request: dict[str, Any] | list[Any]  # A whole one, or its messages alone.
+    place: str = ""
+    lines: Sequence[int] = ()  # Of each message, in a log.
+
+    def place_of(self, pointer: str) -> str:
+        """Where a problem is, in the file's own terms."""
+        if self.lines and (index := re.match(r"/messages/(\d+)", pointer)):
+            return f"line {self.lines[int(index[1])]}"
+        return self.place
 
 
 @click.command()
@@ -86,16 +101,52 @@ def repair(file: str, as_json: bool) -> None:
     sys.exit(FOUND_FAULT if left else 0)
 
 
-def _requests_in(file: str, message: int | None) -> list[Sent]:
+def _requests_in(file: str, message: int | None) -> list[_FoundRequest]:
     data = read_bytes(file)
     is_plain = _PLAIN_REQUEST.match(data)  # To spare a large request a second reading.
-    if is_plain or (requests := captured_requests(data, message)) is None:
+    if is_plain or (requests := _captured_requests(data, message)) is None:
         if message:
             raise Failure(f"{file}: --message picks from a capture, and this is none")
-        return [Sent(parsed_json(file, data, _request_or_messages))]
+        return [_FoundRequest(parsed_json(file, data, _request_or_messages))]
     if not requests:
         raise Failure(f"{file}: it holds no request" + f" for message {message}" * bool(message))
     return requests
+
+
+def _captured_requests(data: bytes, message: int | None) -> list[_FoundRequest] | None:
+    """Of a cassette or a HAR file, the refused ones too; of a log, each agent's conversation.
+
+    None if this is no capture.
+    """
+    log = WholeLog(data)
+    reader = log.reader
+    if reader.exchanges:
+        responses, calls = reader.exchanges.responses, reader.exchanges.calls
+        picked = map(without_secrets, chosen(responses, message) if message else calls)
+        return [_FoundRequest(saved.request, saved.place) for saved in picked if saved.request]
+    if reader.claude_code:
+        return _of_log(log, message)
+    if needs_opening(data) and (fault := log.outcomes[-1].fault):
+        raise fault
+    return None
+
+
+def _of_log(log: WholeLog, message: int | None) -> list[_FoundRequest]:
+    """With `message`, only what came before that reply."""
+    wanted = next((one.origin for one in log.outcomes if one.number == message), None)
+    found = []
+    for turns in log.conversations.values():
+        if message:
+            ends = (n for n, said in enumerate(turns) if wanted and said.reply is wanted)
+            turns = turns[: next(ends, 0)]
+        sent = turns[max((n for n, said in enumerate(turns) if said.is_summary), default=0) :]
+        messages = [
+            {"role": "assistant" if said.reply else "user", "content": said.message.get("content")}
+            for said in sent
+        ]
+        if messages:
+            found.append(_FoundRequest(messages, lines=[said.at.number for said in sent]))
+    return found
 
 
 def _request_or_messages(value: Any) -> Any:

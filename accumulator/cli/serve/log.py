@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from accumulator.cli.common import say, say_json
-from accumulator.equivalence.redaction import Redactor
+from accumulator.reading.redaction import Redactor
 from accumulator.serve import Reply, Request
 from accumulator.serve.reply import Closing, Head, Pause
 

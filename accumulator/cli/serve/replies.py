@@ -5,10 +5,10 @@ from pathlib import Path
 from accumulator.cli.choosing import chosen, opened
 from accumulator.cli.common import Failure, read_bytes, tell
 from accumulator.conformance.cases import load_cases
-from accumulator.equivalence.catalog import Catalog
 from accumulator.equivalence.pair import Pair, recorded_folders
 from accumulator.fold.errors import StreamError
 from accumulator.serve import Reply
+from accumulator.serve.catalog import Catalog
 from accumulator.serve.saved import cut_replies, replayable
 
 _DEFAULT_CASE = "text/hello"

@@ -15,8 +15,8 @@ from urllib.parse import parse_qsl, urlencode
 from accumulator import Finding, check
 from accumulator.cli.common import say, say_json, tell
 from accumulator.cli.serve.log import request_fields, request_line
-from accumulator.equivalence.redaction import Redactor
 from accumulator.fold.values import encode_json
+from accumulator.reading.redaction import Redactor
 from accumulator.serve.relay import Exchange
 from accumulator.wire.keys import REDACTED, is_public, keys_in_headers
 

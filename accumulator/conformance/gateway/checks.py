@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from accumulator.conformance.candidate import PLAINEST
 from accumulator.conformance.cases import Case, Checks, load_case
 from accumulator.conformance.echo import is_blank, sendable, why_not_echoed
-from accumulator.conformance.session import PLAINEST
 from accumulator.fold.grammar import PAUSING_STOP_REASONS
 from accumulator.fold.shapes import JSONObject
 from accumulator.history import check_request

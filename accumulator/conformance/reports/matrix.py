@@ -11,7 +11,7 @@ from string import Template
 
 from accumulator.conformance.cases import Case
 from accumulator.conformance.gateway.checks import RequestCheck
-from accumulator.conformance.results import OUTCOMES, Result, Run
+from accumulator.conformance.results import CATEGORIES, Result, Scorecard
 
 _AFTERWARDS = {
     "drops": "Then the connection drops.",
@@ -19,7 +19,7 @@ _AFTERWARDS = {
 }
 
 
-def html_report(runs: Sequence[Run]) -> str:
+def html_report(cards: Sequence[Scorecard]) -> str:
     html, style, script = (
         (files(__package__) / f"matrix.{suffix}").read_text("utf-8")
         for suffix in ("html", "css", "js")
@@ -28,39 +28,39 @@ def html_report(runs: Sequence[Run]) -> str:
         style=style,
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
-        summaries="\n".join(map(_summary, runs)),
-        adapters="".join(f'<option value="{n}">{_text(run.name)}' for n, run in enumerate(runs)),
-        heads="".join(f'<th scope="col">{_text(run.name)}' for run in runs),
-        rows="\n".join(_rows(runs)),
+        summaries="\n".join(map(_summary, cards)),
+        adapters="".join(f'<option value="{n}">{_text(card.name)}' for n, card in enumerate(cards)),
+        heads="".join(f'<th scope="col">{_text(card.name)}' for card in cards),
+        rows="\n".join(_rows(cards)),
     )
     return page.encode(errors="backslashreplace").decode()  # An answer may hold half a pair.
 
 
-def _summary(run: Run) -> str:
+def _summary(card: Scorecard) -> str:
     totals = [
         f"{level}: "
-        + ", ".join(f"{counts[name]} {OUTCOMES[name]}" for name in OUTCOMES if counts[name])
+        + ", ".join(f"{counts[name]} {CATEGORIES[name]}" for name in CATEGORIES if counts[name])
         for level in ("required", "advisory")
-        if (counts := run.counts(level))
+        if (counts := card.counts(level))
     ]
-    lines = filter(None, [run.packages, *totals, *run.notes()])
+    lines = filter(None, [card.packages, *totals, *card.notes()])
     return (
-        f'<section class="summary {"passed" if run.has_passed else "failed"}">'
-        f"<h2>{_text(run.name)}</h2><strong>{run.conclusion}</strong>"
+        f'<section class="summary {"passed" if card.has_passed else "failed"}">'
+        f"<h2>{_text(card.name)}</h2><strong>{card.conclusion}</strong>"
         f"<ul>{''.join(f'<li>{_text(line)}' for line in lines)}</ul></section>"
     )
 
 
-def _rows(runs: Sequence[Run]) -> Iterator[str]:
-    rows = zip(*(run.results for run in runs), strict=True)
+def _rows(cards: Sequence[Scorecard]) -> Iterator[str]:
+    rows = zip(*(card.results for card in cards), strict=True)
     for subject, group in groupby(rows, key=lambda results: results[0].case.subject):
-        yield f'<tbody><tr class="subject"><th colspan="{len(runs) + 1}">{_text(subject)}'
+        yield f'<tbody><tr class="subject"><th colspan="{len(cards) + 1}">{_text(subject)}'
         for results in group:
             case = results[0].case
             label = _text(case.name) + " <small>advisory</small>" * (case.level == "advisory")
             yield f'<tr data-level="{case.level}" data-case="{_text(case.name)}"><th scope="row">'
             yield f"<button>{label}</button><template>{''.join(_of_case(case))}</template>"
-            yield from map(_cell, runs, results)
+            yield from map(_cell, cards, results)
     yield "</tbody>"
 
 
@@ -83,19 +83,19 @@ def _of_case(case: Case) -> Iterator[str]:
         yield _part(f"Also accepted. {accepted.why}" if accepted.why else "Expected", answer)
 
 
-def _cell(run: Run, result: Result) -> str:
+def _cell(card: Scorecard, result: Result) -> str:
     state = "known" if result.has_failed and result.is_known else "new" * result.has_failed
-    label = {"known": "known"}.get(state, result.outcome)
-    opening = f'<td class="{label}" data-failure="{state}" data-adapter="{_text(run.name)}">'
+    label = {"known": "known"}.get(state, result.category)
+    opening = f'<td class="{label}" data-failure="{state}" data-adapter="{_text(card.name)}">'
     if result.status == "pass" and not result.verdict.waived:
         return f"{opening}<span>pass</span>"
     parts = []
     if result.status != "pass":
-        title = OUTCOMES[result.outcome].capitalize() + ", a known failure" * (state == "known")
+        title = CATEGORIES[result.category].capitalize() + ", a known failure" * (state == "known")
         parts.append(_part(title, "\n".join(result.details(whole=True))))
     if waived := result.verdict.waived:
         parts.append(_part("Waived", "\n".join(found.pointer for found in waived)))
-    parts.append(_part("To repeat it", run.repeat(result)))
+    parts.append(_part("To repeat it", card.repeat(result)))
     if result.verdict.body is not None:
         parts.append(_part("What came", _json(result.verdict.body)))
     label = "waived" if result.status == "pass" else label

@@ -25,7 +25,7 @@ class Untestable(Exception):
     """The smoke test failed, so nothing can be said of the adapter or the gateway."""
 
 
-class Session(Protocol):
+class Candidate(Protocol):
     """An adapter or a gateway that has passed the smoke test."""
 
     graded_by: Grading
@@ -34,7 +34,7 @@ class Session(Protocol):
     def run(self, case: Case) -> Result: ...
 
 
-class _AdapterSession:
+class _AdapterCandidate:
     def __init__(self, adapter: Adapter, server: ReplayServer, waivers: Waivers) -> None:
         self._adapter, self._server, self._waivers = adapter, server, waivers
         self.graded_by: Grading = "body"
@@ -99,11 +99,11 @@ def _is_follow_up(request: Request, requests: list[Request]) -> bool:
 @contextmanager
 def open_adapter(
     launch: Launch, *, timeout: float = TIMEOUT, waivers: Waivers = NO_WAIVERS
-) -> Iterator[Session]:
-    with ReplayServer(lambda request: session.respond(request)) as server:
+) -> Iterator[Candidate]:
+    with ReplayServer(lambda request: candidate.respond(request)) as server:
         # A client that ignores `base_url` then still talks to us, and never with a real key.
         ours = {"ANTHROPIC_BASE_URL": server.base_url, "ANTHROPIC_API_KEY": "unused"}
         with closing(Adapter(launch._replace(env=launch.env | ours), timeout)) as adapter:
-            session: _AdapterSession = _AdapterSession(adapter, server, waivers)
-            session.smoke_test()
-            yield session
+            candidate: _AdapterCandidate = _AdapterCandidate(adapter, server, waivers)
+            candidate.smoke_test()
+            yield candidate

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
-from accumulator.equivalence.redaction import Redactor
+from accumulator.reading.redaction import Redactor
 from accumulator.serve.reply import Reply
 from accumulator.serve.request import Request
 

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from accumulator.conformance.adapter import TIMEOUT, Crash
+from accumulator.conformance.candidate import PLAINEST, Candidate, Untestable
 from accumulator.conformance.cases import Case, load_case
 from accumulator.conformance.delivery import reply_to
 from accumulator.conformance.gateway.checks import QUESTION, ArrivalCheck, RequestCheck
 from accumulator.conformance.gateway.grading import VERSION, Response, judge_request, judge_response
 from accumulator.conformance.judge import Verdict
 from accumulator.conformance.results import Grading, Result
-from accumulator.conformance.session import PLAINEST, Session, Untestable
 from accumulator.conformance.waivers import NO_WAIVERS, Waivers
-from accumulator.equivalence.redaction import Redactor
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.values import encode_json
+from accumulator.reading.redaction import Redactor
 from accumulator.serve import ReplayServer, Reply, Request
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Gateway:
         return Redactor({"model": self.model}, self.headers, url=self.url)
 
 
-class _GatewaySession:
+class _GatewayCandidate:
     def __init__(
         self, gateway: Gateway, client: "httpx2.Client", timeout: float, waivers: Waivers
     ) -> None:
@@ -166,7 +166,7 @@ class _GatewaySession:
 @contextmanager
 def open_gateway(
     gateway: Gateway, *, timeout: float = TIMEOUT, waivers: Waivers = NO_WAIVERS
-) -> Iterator[Session]:
+) -> Iterator[Candidate]:
     import httpx2
 
     # No proxy and no redirect gets the key, and no case inherits the connection of another.
@@ -175,10 +175,10 @@ def open_gateway(
         httpx2.Client(transport=httpx2.HTTPTransport(limits=limits)) as client,
         ExitStack() as stack,
     ):
-        session = _GatewaySession(gateway, client, timeout, waivers)
+        candidate = _GatewayCandidate(gateway, client, timeout, waivers)
         try:
-            stack.enter_context(session.upstream)
+            stack.enter_context(candidate.upstream)
         except OSError as error:
             raise Untestable(f"the upstream port cannot be used: {error.strerror}") from error
-        session.smoke_test()
-        yield session
+        candidate.smoke_test()
+        yield candidate
