@@ -18,8 +18,8 @@ SENTENCES: dict[str, tuple[int | None, str]] = {
     "block_start": (2, "A block joins `content`. Its deltas will find it by `index`."),
     "call_start": (
         3,
-        "A call begins, and its input will come as pieces of JSON text. While it is open, a"
-        " snapshot marks its input `INVALID_JSON`, so that nobody takes it for whole.",
+        "A call begins, and its input will come as pieces of JSON text. While it is open, the"
+        " body so far marks its input `INVALID_JSON`, so that nobody takes it for whole.",
     ),
     "fallback": (6, "Another model takes over, so this block also sets the body's `model`."),
     "text_delta": (2, "A delta holds only what is new, so its text is appended."),
@@ -30,7 +30,7 @@ SENTENCES: dict[str, tuple[int | None, str]] = {
     "input_json_delta": (
         3,
         "The piece is buffered, not parsed: it may end inside a key, a string or a number. Until"
-        " the block stops, a snapshot keeps the buffer under `INVALID_JSON`.",
+        " the block stops, the body so far keeps the buffer under `INVALID_JSON`.",
     ),
     "unknown_delta": (2, "An unknown delta appends its strings and assigns its other fields."),
     "block_stop": (2, "The block is whole, and takes no more deltas."),
@@ -64,12 +64,12 @@ SENTENCES: dict[str, tuple[int | None, str]] = {
     "logged": (None, "This reply was logged without a stop reason. None is made up."),
     "incomplete": (
         None,
-        "The input ended before the message did. What arrived is a snapshot, not a response.",
+        "The input ended before the message did. What arrived is not a whole response.",
     ),
     "failed": (
         None,
-        "An error can come long after the HTTP status said 200. What arrived is a snapshot, not a"
+        "An error can come long after the HTTP status said 200. What arrived is not a whole"
         " response.",
     ),
-    "invalid": (None, "The fold would have to guess what this means, so no body can be trusted."),
+    "invalid": (None, "What this means could only be guessed, so no body can be trusted."),
 }

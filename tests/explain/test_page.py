@@ -148,7 +148,7 @@ def test_findings_are_marked_where_they_occur(open_page):
     for expected in (5, "invalid_input"), (6, "index_gap"), (8, "failed"), (5, "invalid_input"):
         tab.keyboard.press("f")
         assert (position(tab), tab.text_content(".finding code")) == expected
-    assert tab.text_content("#preview-note").startswith("ended")
+    assert tab.text_content("#preview-note") == "bad JSON"
 
 
 def test_an_empty_input_has_a_page_too(open_page):
@@ -258,7 +258,7 @@ def test_each_finding_can_be_reached_where_check_places_it(open_page, size):
     assert places == [1003, 1005, 1006]
     tab = open_page(data, size=size)
     assert (tab.text_content("#ending"), tab.locator(".badge.complete").count()) == (
-        "complete, with flaws",
+        "complete, with findings",
         0,
     )
     for place in places:
@@ -293,6 +293,14 @@ def test_on_a_phone_each_change_is_in_sight_and_no_label_is_clipped(open_page):
         assert tab.locator(".bar, h2, h2 *, button, html").evaluate_all(clipped) == []
         tab.keyboard.press("ArrowRight")
     assert changes == 17
+
+
+def test_on_a_phone_a_finding_does_not_cut_off_the_rule(open_page):
+    tab = open_page(WEATHER.read_bytes().replace(b'"oms', b'"\\"oms'), size=PHONE)
+    tab.keyboard.press("f")
+    assert tab.text_content("#sentence").endswith("this call must not run.")
+    for selector in "#explanation", "html":
+        assert tab.locator(selector).evaluate("box => box.scrollHeight <= box.clientHeight")
 
 
 def test_space_presses_the_button_that_has_the_focus(open_page):

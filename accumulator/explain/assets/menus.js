@@ -27,7 +27,7 @@ function setUpMenus({ blocks, steps, rules, printed, title, ending }, goTo) {
 
   const isWhole = ending === "complete";
   const tone = !isWhole ? "fault" : findings.length ? "deviation" : "complete";
-  byId("ending").textContent = isWhole && findings.length ? "complete, with flaws" : ending;
+  byId("ending").textContent = isWhole && findings.length ? "complete, with findings" : ending;
   byId("ending").classList.add(tone);
   byId("ending").onclick = () => goTo(steps.length - 1);
   byId("findings-button").classList.add(tone);

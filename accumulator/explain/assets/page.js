@@ -88,7 +88,7 @@ function showCall(step) {
   const text = grownText(buffer, step.buffered.length, visible);
   byId("buffer").replaceChildren(...(buffer ? text : [element("span", "quiet", "Empty.")]));
   const hasEnded = current >= (block.previews_end ?? Infinity);
-  byId("preview-note").textContent = hasEnded ? "ended: bad JSON" : "only for showing";
+  byId("preview-note").textContent = hasEnded ? "bad JSON" : "only for showing";
   byId("preview-note").classList.toggle("fault", hasEnded);
   showJson(byId("preview"), call.preview.after(current), step.previewChanges, "Nothing yet.");
 }
