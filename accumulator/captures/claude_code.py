@@ -132,7 +132,7 @@ class ClaudeCodeLog:
             return None
         content, stop_reason = message.get("content"), message.get("stop_reason")
         if message.get("model") == "<synthetic>" or not (content or stop_reason):
-            return None  # Claude Code writes its own notices, such as API errors, in this form.
+            return None  # Claude Code writes its own messages, such as API errors, in this form.
         if (reply := self._by_id.get(reply_id)) is None:
             if hash(reply_id) in self._given:
                 return None  # It came as events.

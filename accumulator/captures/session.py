@@ -131,7 +131,7 @@ class Session:
                     self.left_aside["results without their calls"] += 1
                 elif entry in on_branch or call_id not in caller.answers:
                     caller.answers[call_id], caller.answered_at = block, caller.answered_at or entry
-            self.left_aside["Claude Code's own notices"] += entry.kind in ("notice", "api_error")
+            self.left_aside["Claude Code's own messages"] += entry.kind in ("notice", "api_error")
         self.left_aside["attempts that were retried"] += len(given_up)
         return of_entry
 

@@ -69,7 +69,7 @@ def main() -> None:
     \b
     Exit codes:
       0  all is well                   3  the stream is incomplete
-      1  a check found a fault         4  the stream reports an error
-      2  a wrong call, or no access    5  the stream is invalid
+      1  a check did not pass          4  the stream reports an error
+      2  bad usage, or no access       5  the stream is invalid
                                        6  a comparison is inconclusive
     """

@@ -29,9 +29,9 @@ from accumulator.cli.common import (
 def command(
     files: tuple[str, ...], is_log: bool, message: int | None, as_json: bool, **limits: int
 ) -> None:
-    """Name each deviation and fault of a stream.
+    """Say what is wrong with a stream, and where.
 
-    Each comes with its place and what to mend. Of a cassette, a HAR file or a log of Claude
+    Each finding comes with advice on the fix. Of a cassette, a HAR file or a log of Claude
     Code, each response is checked. The default is standard input. Exits 1 if anything is
     found, and 2 if a file cannot be read.
 

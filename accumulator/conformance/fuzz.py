@@ -18,7 +18,7 @@ with needs_extra("testing"):
     import hypothesis
     from hypothesis.errors import Flaky
 
-MOST_FAULTS = 5
+MOST_BUGS = 5
 
 
 class _Found(Exception):
@@ -28,12 +28,12 @@ class _Found(Exception):
 def fuzz(
     run: Callable[[Case], Result], *, examples: int, seed: int, level: Level = "required"
 ) -> Iterator[Result]:
-    """Yield a shrunk failure for each distinct fault, up to `MOST_FAULTS`.
+    """Yield a shrunk failure for each distinct bug, up to `MOST_BUGS`.
 
     Required streams keep to what Anthropic sends; advisory ones use all the protocol's freedom.
     """
     seen: set[str] = set()
-    for _ in range(MOST_FAULTS):
+    for _ in range(MOST_BUGS):
         if not (result := _search(run, seen, examples, seed, level)):
             return
         title = next(title for title in causes_of(result) if title not in seen)

@@ -116,7 +116,7 @@ def test_the_branch_that_was_written_last_counts(history):
     assert report["left_aside"]["-"] == {
         "replies on other branches": 1,
         "prompts on other branches": 1,
-        "Claude Code's own notices": 1,
+        "Claude Code's own messages": 1,
     }
 
 

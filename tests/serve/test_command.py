@@ -96,6 +96,12 @@ def test_the_log_has_the_status_that_the_client_got(fault, status):
     assert logged == getattr(raised.value, "status_code", None) == status
 
 
+def test_the_log_marks_a_prompt_that_it_shortens():
+    with serving(WEATHER) as (client, output):
+        client.messages.create(**ASK | {"messages": [{"role": "user", "content": "a" * 99}]})
+        assert output.readline().endswith(f" '{'a' * 59}… -> weather\n")
+
+
 def test_a_recorded_request_is_known_though_its_secret_was_not_recorded():
     catalog = Catalog()
     catalog.add("other", Reply.text("Other"))

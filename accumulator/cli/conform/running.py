@@ -89,7 +89,7 @@ def _fuzz(card: Scorecard, candidate: Candidate, options: ConformOptions) -> Non
             card.results.append(result)
             tell(f"Saved {save_case(result.case, options.save)}")
     skipped = f", {statuses.count('skip')} skipped" * ("skip" in statuses)
-    found = f"faults found: {len(card.results)}" if card.results else "no fault found"
+    found = f"bugs found: {len(card.results)}" if card.results else "no bug found"
     tell(f"Tried {len(statuses)} streams with --seed {options.seed}{skipped}; {found}")
 
 

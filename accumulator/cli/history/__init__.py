@@ -47,7 +47,7 @@ def _screened(message: str) -> str:
 
 @click.group("history", cls=_HistoryCommands)
 def command() -> None:
-    """Work on a store of conversations, or check and repair anyone's request.
+    """Work on stored chats, or check and repair any request.
 
     STORE is the path of a SQLite file, or a postgresql:// URL. Only `import` creates one.
 

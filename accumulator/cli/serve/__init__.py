@@ -65,7 +65,7 @@ def command(
     as_json: bool,
     **disruptions: Any,
 ) -> None:
-    """Replay streams as a Messages API on loopback, or watch a real one.
+    """Replay streams as a local Messages API, or watch a real one.
 
     FILES are streams, bodies, cassettes, HAR files, or directories of streams or of
     recordings; by default, the bundled fixtures. A request picks one by giving its name as

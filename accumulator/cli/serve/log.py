@@ -10,6 +10,7 @@ from accumulator.serve import Reply, Request
 from accumulator.serve.reply import Closing, Head, Pause
 
 _SHOWN_HEADERS = ("anthropic-version", "anthropic-beta", "user-agent")  # None holds a key.
+_SHOWN_CHARACTERS = 60
 
 
 def log_request(request: Request, reply: Reply, name: str | None, as_json: bool) -> None:
@@ -37,8 +38,13 @@ def request_line(request: Request, redactor: Redactor) -> str:
         last = messages[-1] if isinstance(messages, list) and messages else None
         content = last.get("content") if isinstance(last, dict) else last
         model, content = redactor.value([request.body.get("model"), content])
-        line += f" {model!r:.60} {content!r:.60}{' streamed' * request.is_streamed}"
+        line += f" {_shown(model)} {_shown(content)}{' streamed' * request.is_streamed}"
     return line
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
 
 
 def _status(reply: Reply, is_streamed: bool) -> int | None:
