@@ -29,9 +29,9 @@ def test_the_page_prints_what_it_shows(page):
     assert page["printed"] == "".join(fenced(MISTAKES, "text"))
 
 
-def test_each_of_five_mistakes_has_a_stream_and_a_mend():
+def test_each_of_five_mistakes_has_a_stream_and_a_fix():
     sections = re.split(r"\n## \d\. ", MISTAKES)[1:]
-    counts = [(len(fenced(s, "stream")), s.count("**The mend.**")) for s in sections]
+    counts = [(len(fenced(s, "stream")), s.count("**The fix.**")) for s in sections]
     assert counts == [(1, 1)] * 5
 
 
