@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from importlib import import_module
 
 import click
@@ -94,3 +95,9 @@ def test_the_fold_keeps_its_state_to_itself():
             is_private = isinstance(node, ast.Attribute) and node.attr in set(members) - public
             if is_private and not node.attr.startswith("__"):
                 assert ast.unparse(node.value) == "self", f"{path}:{node.lineno}"
+
+
+def test_no_two_public_classes_share_a_name():
+    sources = (path.read_text("utf-8") for path in PACKAGE.rglob("*.py"))
+    names = Counter(name for text in sources for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -40,7 +40,7 @@ class Write(Call):
     """A call that writes to the store, and is made even if its task is cancelled."""
 
 
-class Run(Call):
+class ToolRun(Call):
     """A call of a tool. If its task is cancelled and it runs on, its result is still stored."""
 
     as_turn: Callable[[Any], Turn]  # From its outcome.

@@ -10,7 +10,16 @@ from inspect import isawaitable
 from threading import Thread
 from typing import Any, cast
 
-from accumulator.conversation.actions import Call, Raised, Read, Run, Show, Sleep, Write, advance
+from accumulator.conversation.actions import (
+    Call,
+    Raised,
+    Read,
+    Show,
+    Sleep,
+    ToolRun,
+    Write,
+    advance,
+)
 from accumulator.conversation.base import BaseConversation, Content
 from accumulator.conversation.errors import ConversationBusy
 from accumulator.conversation.loop import Loop
@@ -184,12 +193,12 @@ async def _in_own_thread(call: Call, lease: Lease) -> Any:
     try:
         return await asyncio.wrap_future(job)
     except asyncio.CancelledError:
-        if isinstance(call, Run) and not job.cancel():  # A thread cannot be stopped.
+        if isinstance(call, ToolRun) and not job.cancel():  # A thread cannot be stopped.
             Thread(target=_store_late, args=(call, job, lease), name="conversation").start()
         raise
 
 
-def _store_late(run: Run, job: Future[Any], lease: Lease) -> None:
+def _store_late(run: ToolRun, job: Future[Any], lease: Lease) -> None:
     """The lease does not wait for this: a tool that hangs must not keep the conversation busy."""
     try:
         if not isawaitable(outcome := job.result()):

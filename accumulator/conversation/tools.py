@@ -8,7 +8,7 @@ from anthropic.lib.tools import BetaAsyncRunnableToolset, BetaRunnableToolset, T
 from anthropic.tools import ToolsetUsageError
 from anthropic.types.beta import BetaToolUseBlock
 
-from accumulator.conversation.actions import Raised, Run
+from accumulator.conversation.actions import Raised, ToolRun
 from accumulator.conversation.content import result_content
 from accumulator.fold.shapes import JSONObject
 from accumulator.fold.tool_input import invalid_input
@@ -81,12 +81,14 @@ class Toolbox:
             if call["id"] in failed
         )
 
-    def run(self, call: JSONObject) -> Run:
+    def run(self, call: JSONObject) -> ToolRun:
         """The SDK validates the input, and only then calls the function."""
         if toolset := call.get("toolset_name"):
-            action = Run(self._toolsets[toolset].tool_result, BetaToolUseBlock.construct(**call))
+            action = ToolRun(
+                self._toolsets[toolset].tool_result, BetaToolUseBlock.construct(**call)
+            )
         else:
-            action = Run(self._functions[call["name"]].call, call["input"])
+            action = ToolRun(self._functions[call["name"]].call, call["input"])
         action.as_turn = lambda outcome: result_turn(result_of(call, outcome))
         return action
 

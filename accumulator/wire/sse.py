@@ -26,6 +26,7 @@ class SSEDecoder(LineDecoder):
     """Reads `text/event-stream`."""
 
     joins_deltas = False  # Only for a decoder whose events go straight to the fold.
+    _is_at_stray = False
     _name = ""
     _data: bytes | bytearray = b""  # A bytearray once it has several lines.
     _last_name = b"", ""  # The latest event line and its name. The next is likely the same.
@@ -33,7 +34,8 @@ class SSEDecoder(LineDecoder):
 
     @property
     def line(self) -> int:
-        return max(self.lines_read - 1, 0)  # An event is yielded at the line after its last.
+        # An event is yielded at the line after its last, but a stray line is dealt with at once.
+        return self.lines_read if self._is_at_stray else max(self.lines_read - 1, 0)
 
     def _split(self, piece: bytes) -> Events:
         is_worth_it = self.joins_deltas and len(piece) > _ROOM_FOR_A_RUN
@@ -81,11 +83,13 @@ class SSEDecoder(LineDecoder):
                 name = _EVENT_LINES.get(line) or _text(line[len(b"event:") :])
                 name_line, last_name = self._last_name = line, name
             elif not line.startswith(_IDLE_FIELDS) and (stray := _STRAY_FIELD.search(line)):
+                self._is_at_stray = True
                 self._report_once("stray_text", "a line does not begin with its field's name")
+                self._is_at_stray = bool(stray["bare"])
                 meant = [b"data:" + line, b""] if stray["bare"] else [line[stray.start() :]]
                 self._name, self._data = name, data
                 yield from self._read(meant)
-                name, data = self._name, self._data
+                name, data, self._is_at_stray = self._name, self._data, False
         self._name, self._data = name, data
 
     def _end_unended(self, name: str, data: bytes | bytearray) -> Events:

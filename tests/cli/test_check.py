@@ -88,3 +88,9 @@ def test_every_code_has_advice_and_a_row_in_the_docs():
     assert {*raised, "incomplete", "failed"} == ADVICE.keys()
     page = (ROOT / "docs/check.md").read_text("utf-8")
     assert dict(re.findall(r"(?m)^\| `(\w+)` \|.*\| (.*) \|$", page)) == ADVICE
+
+
+@pytest.mark.parametrize("stray", [b'12:00 event: ping\ndata: {"type":"ping"}', b'{"type":"ping"}'])
+def test_stray_text_is_placed_on_its_own_line(stray):
+    found = check(sse([start()]) + stray + b"\n\n" + sse(end()))[0]
+    assert (found.code, found.event_number, found.line) == ("stray_text", 2, 4)
