@@ -80,8 +80,9 @@ async def until_over_async(
     items: AsyncIterator[Any], demand: Demand, response: Any
 ) -> AsyncGenerator[Any, None]:
     fold, patience = demand.fold, None
+    wanted = batched_async(items) if demand.in_batches else items
     try:
-        async for item in batched_async(items) if demand.in_batches else items:
+        async for item in wanted:
             if patience:
                 patience.got_answer()
             yield item
@@ -95,8 +96,9 @@ async def until_over_async(
                 return
     finally:
         # An event loop that ends closes all its generators at once.
-        if isinstance(items, AsyncGeneratorType) and not items.ag_running:
-            await items.aclose()
+        for generator in wanted, items:
+            if isinstance(generator, AsyncGeneratorType) and not generator.ag_running:
+                await generator.aclose()
 
 
 async def _last_bytes_async(chunks: AsyncIterator[bytes]) -> bytes:

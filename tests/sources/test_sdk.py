@@ -1,10 +1,13 @@
 """The SDK's own calls. CI also runs this file with older SDKs."""
 
 import asyncio
+import gc
 import gzip
 import inspect
+import sys
 from importlib import import_module
 from itertools import chain, product
+from pathlib import Path
 
 import anthropic
 import pytest
@@ -284,3 +287,20 @@ def test_tracing_changes_no_result(traced, through_sdk):
         through_sdk(by_event([*EVENTS[:3], error()]), **option)
     with pytest.raises(IncompleteStream, match="connection was lost"):
         through_sdk(Served([sse(EVENTS[:3])], then=httpx.ReadError("reset")), **option)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_no_async_generator_is_left_for_the_event_loop_to_close(name):
+    async def left_open():
+        left = []
+        sys.set_asyncgen_hooks(finalizer=left.append)
+        client = client_for(by_event(EVENTS), is_async=True)
+        assert await accumulate_async(CALLS[name](client.messages)) == BODY
+        gc.collect()
+        return [
+            one.__name__
+            for one in left
+            if "accumulator" in Path(one.ag_code.co_filename).parts[-3:]
+        ]
+
+    assert asyncio.run(left_open()) == []
