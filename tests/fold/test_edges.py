@@ -145,7 +145,7 @@ def test_an_unknown_event_is_skipped_even_if_it_has_an_error_key():
 
 def test_a_limit_beyond_the_depth_of_the_stack_still_gives_a_stream_error():
     with pytest.raises(InvalidStream, match=TOO_DEEP):
-        fed(start(nest=nested(20_000)), max_depth=10**6)
+        fed(start(nest=nested(500_000)), max_depth=10**6)
 
 
 def test_content_is_neither_invented_nor_taken_from_message_delta():

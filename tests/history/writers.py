@@ -7,6 +7,7 @@ import resource
 import signal
 import sqlite3
 import sys
+import tempfile
 import threading
 import time
 from contextlib import closing
@@ -167,6 +168,8 @@ def migrate_slowly(pipe, location, statements):
 def read_without_rights(pipe, folder):
     os.chdir(folder)
     if os.geteuid() == 0:  # It may write to anything.
+        with tempfile.TemporaryDirectory() as scratch:  # The other user may be unable to import.
+            History(f"{scratch}/first.db").close()
         os.setuid(65534)
     with History("chat.db") as history:
         try:
