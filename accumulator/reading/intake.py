@@ -10,6 +10,7 @@ from accumulator.fold.errors import InvalidStream, StreamError
 from accumulator.fold.grammar import EVENT_TYPES, kind_of
 from accumulator.fold.rules import MessageAccumulator
 from accumulator.sources import End
+from accumulator.sources.batches import EventBatch
 from accumulator.sources.failures import error_event, is_lost_connection
 from accumulator.sources.sdk import from_boto3, from_sdk
 from accumulator.wire import Decoder
@@ -97,6 +98,8 @@ class Intake(ABC):
             data = bytes(piece)
         elif isinstance(piece, End):
             return self._last_events(piece)
+        elif isinstance(piece, EventBatch):
+            return self._given(piece)
         elif isinstance(piece, SavedResponse):
             return self._of_saved(piece)
         else:

@@ -21,7 +21,7 @@ from inspect import isawaitable
 from typing import IO, Any, NamedTuple, Protocol, TypeVar
 
 from accumulator.fold.rules import MessageAccumulator
-from accumulator.sources.batches import batched
+from accumulator.sources.batches import batched_list
 from accumulator.sources.failures import is_stream_failure
 from accumulator.wire.base import PIECE_BYTES, slices
 
@@ -97,8 +97,8 @@ def pieces(source: Any, reader: Receiver | None = None) -> Generator[Any, None, 
             yield from until_empty(partial(file.read1, PIECE_BYTES))
         yield End()
     elif (items := _in_memory(source)) is not None:
-        is_batched = reader and reader.takes_batches and isinstance(items, list)
-        yield from batched(items) if is_batched else items
+        is_batched = reader and reader.takes_batches
+        yield from batched_list(items) if is_batched and isinstance(items, list) else items
         yield End()
     elif (items := _arriving(source, reader)) is not None:
         try:

@@ -12,6 +12,15 @@ _DELTAS_A_BATCH = 128
 _is_one_delta = re.compile(rb"event: content_block_delta\r?\n.{,1000}\n\r?\n").fullmatch
 
 
+class EventBatch(tuple[Any, ...]):
+    """Events that are all at hand, as one piece."""
+
+
+def batched_list(items: list[Any]) -> Iterable[Any]:
+    is_events = all(type(item) is dict and "type" in item for item in items)
+    return [EventBatch(items)] if is_events else batched(items)
+
+
 def batched(items: Iterable[Any]) -> Iterator[Any]:
     held: list[bytes] = []
     try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from accumulator import IncompleteStream, MessageAccumulator, StreamError, accumulate
@@ -108,6 +108,13 @@ def test_2_every_legal_stream_of_a_body_folds_into_it(stream):
 @given(any_streams.map(lambda stream: stream.sse) | scrambled_bytes(), st.data())
 def test_3_chunking_changes_nothing_not_even_an_error(data, more):
     assert exact(outcome(more.draw(chunkings(data)))) == exact(outcome(data))
+
+
+@examples(50)
+@given(legal_events | scrambled(legal_events))
+def test_3_a_list_of_events_ends_as_the_same_events_do_one_by_one(events):
+    assume(all(isinstance(event, dict) for event in events))
+    assert exact(outcome(events)) == exact(outcome(iter(events)))
 
 
 @examples(30)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress, repeat
+from operator import itemgetter
 from typing import Any
 from zlib import crc32
 
@@ -99,8 +100,8 @@ def from_rows(
 
 def _turns(rows: Sequence[Row], parse: Parser) -> Read:
     """A column at a time, so that the loops run in C."""
-    numbers, times, checksums, notes, texts = zip(*rows, strict=True)
-    if tuple(map(crc32, notes, map(crc32, texts))) != checksums:
+    numbers, times, checksums, notes, texts = (list(map(itemgetter(at), rows)) for at in range(5))
+    if list(map(crc32, notes, map(crc32, texts))) != checksums:
         raise ValueError("it does not match its checksum")
     turns = list(map(Turn, parse(texts), repeat(_COMPLETE), numbers, times))
     # Most replies have the same notes: the system and the tools.
