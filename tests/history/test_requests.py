@@ -152,6 +152,14 @@ def test_a_first_system_message_moves_into_the_system():
     assert request == {"system": [words("Be kind."), words("Be brief.")], "messages": [ASK]}
 
 
+def test_a_held_system_message_does_not_come_between_the_results_of_one_reply():
+    brief, before = {"role": "system", "content": "Be brief."}, [ASK, assistant(words("Well."))]
+    exchange = [assistant(use("a"), use("b")), user(result("a")), user(result("b"))]
+    places, request = mended(*before, brief, *exchange)
+    assert places == ["/messages/2"]
+    assert request["messages"] == [*before, *exchange, brief]
+
+
 def test_the_system_is_held_to_the_rules_of_text():
     places, request = mended(ASK, system=[words(""), words("A\ud83d", index=1)])
     assert places == ["/system/0/text", "/system/1/index", "/system/1/text"]

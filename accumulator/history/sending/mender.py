@@ -151,12 +151,15 @@ class Mender:
         """The open messages can no longer change."""
         messages, self.pairing.messages = self.pairing.messages, []
         for message in messages:
+            if self.held and not _goes_on_answering(message):
+                self._send_held()
             if message["role"] == "system":
                 self._add_system(message)
             elif message["role"] == "user":
                 self._add_user(message)
             else:
                 self._add_reply(message)
+        self._send_held()
 
     def finish(self) -> None:
         """No more messages will come. Only a whole request has to end where a model can go on."""
@@ -280,8 +283,11 @@ class Mender:
             self.findings.problem(rules.RESULTS_FIRST, first.at)
             self._stand_in(rules.RESULTS_FIRST, message, "before a result")
         self._send(message)
-        while self.held:
-            self._add_system(deepcopy(self.held.pop(0)))
+
+    def _send_held(self) -> None:
+        if self.held and (before := self.outbox.last_run()) and before.role == "user":
+            while self.held:
+                self._add_system(deepcopy(self.held.pop(0)))
 
     def _stand_in(self, rule: rules.Rule, following: Part, where: str) -> None:
         self.findings.change(rule.change, following.at[0], f"put a stand-in reply {where}")
@@ -340,3 +346,9 @@ class Mender:
 
 def _spoken(role: str, text: str, number: int) -> Part:
     return part({"role": role, "content": [text_part(text, (number, "content"))]}, (number,))
+
+
+def _goes_on_answering(message: Part) -> bool:
+    """The results of one reply may come in several messages, which nothing may separate."""
+    blocks = message["content"]
+    return message["role"] == "user" and (not blocks or blocks[0]["type"] == "tool_result")
