@@ -109,9 +109,11 @@ def without_secrets(saved: SavedResponse) -> SavedResponse:
         return saved
     from accumulator.reading.redaction import Redactor
 
-    # A file may hold thousands of cookies, and to seek each in every spelling would be slow.
-    said = encode_json([saved.request, outcome_of(saved, Reader()).message]) + saved.content
-    repeated = (key for key in saved.secrets_of_file if key.encode() in said)
-    redactor = Redactor(saved.request or {}, {}, [*saved.secrets, *repeated])
+    keys = list(saved.secrets)
+    if others := [key for key in saved.secrets_of_file if key not in saved.secrets]:
+        # A file may hold thousands of cookies, and to seek each in every spelling would be slow.
+        said = encode_json([saved.request, outcome_of(saved, Reader()).message]) + saved.content
+        keys += (key for key in others if key.encode() in said)
+    redactor = Redactor(saved.request or {}, {}, keys)
     request = saved.request and redactor.request(saved.request)
     return replace(saved, content=redactor.stream(saved.content), request=request)
