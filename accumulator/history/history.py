@@ -394,7 +394,7 @@ class History:
             version = branch.id, branch.revision
             known = progress.length if version == progress.version else 0
             turns, texts = branch.read_with_texts(known, None, parse_to_replay)
-            return version, turns + [t for t in Drafts(branch).orphans() if t.number > known], texts
+            return version, turns + Drafts(branch).orphans(known), texts
 
         progress = self._cache[checked_name(conversation)].progress
         while True:

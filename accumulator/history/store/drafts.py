@@ -141,11 +141,12 @@ class Drafts:
     def running(self) -> list[Turn]:
         return [replace(turn, status="running", error=None) for turn, _ in self._folded(self.live)]
 
-    def orphans(self) -> list[Turn]:
+    def orphans(self, after: int = 0) -> list[Turn]:
         """The turns that dead writers left, numbered as the next writer will store them."""
         return [
             replace(turn, number=length + 1, discarded=expect not in (None, length))
             for length, (turn, expect) in enumerate(self._folded(self.dead), self._branch.length)
+            if length >= after
         ]
 
     def adopt_orphans(self) -> None:
@@ -193,7 +194,7 @@ def with_orphans(branch: Branch, after: int = 0, limit: int | None = None) -> li
     """The turns as a reader sees them. A reader never writes, so drafts stay drafts."""
     turns = branch.read(after, None if limit is None else after + limit)
     if len(turns) != limit:
-        turns += [turn for turn in Drafts(branch).orphans() if turn.number > after]
+        turns += Drafts(branch).orphans(after)
     return turns[:limit]
 
 
