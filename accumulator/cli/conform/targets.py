@@ -14,9 +14,8 @@ from accumulator.conformance.results import Scorecard
 from accumulator.serve.request import api_root
 from accumulator.wire.keys import REDACTED, is_public
 
-Target = tuple[
-    Scorecard, AbstractContextManager[Candidate]
-]  # Nothing starts until that is entered.
+# Nothing starts until the context manager is entered.
+Target = tuple[Scorecard, AbstractContextManager[Candidate]]
 
 
 def targets(options: ConformOptions) -> list[Target]:
